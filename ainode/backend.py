@@ -1,0 +1,56 @@
+"""What a node offers, whether it runs in this process or is reached over HTTP."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from ainode.forecasts import Chunk, Forecast, ForecastRequest
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    id: str
+    model_type: str
+    category: Literal["builtin", "user_defined"]
+    state: Literal["inactive", "activating", "active", "dropping"]
+    """`inactive` until the weights are on this host, which first use sees to."""
+    devices: tuple[str, ...]
+    """Where it is loaded now."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a caller may ask of a model."""
+
+    min_context: int
+    max_context: int
+    """Of a longer history, only this many of the newest points are used."""
+    quantile_range: tuple[float, float] | None = None
+    """The lowest and highest level that it gives; None for a model that has no quantiles."""
+    covariates: bool = False
+    detector: bool = False
+    """It labels the input's points instead of continuing them."""
+
+
+class Backend(Protocol):
+    """All methods run on one event loop and raise only `AinodeError`. Cancelling the awaiting task cancels the work."""
+
+    async def forecast(self, request: ForecastRequest) -> list[Forecast]:
+        """One forecast for each series, in order."""
+
+    def stream(self, request: ForecastRequest) -> AsyncGenerator[Chunk, None]:
+        """Chunks as they are made. Closing the generator cancels the rest."""
+
+    async def capabilities(self, model: str) -> Capabilities: ...
+
+    async def models(self) -> list[ModelStatus]: ...
+
+    async def load_model(self, model: str, devices: Sequence[str] = ()) -> None:
+        """Return once the model serves on the devices; with none named, on the best one."""
+
+    async def unload_model(self, model: str, devices: Sequence[str] = ()) -> None:
+        """Return once its running requests have finished and the memory is free; with none named, everywhere."""
+
+    async def close(self) -> None: ...

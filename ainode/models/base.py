@@ -1,0 +1,157 @@
+"""The interface between a model and everything else. Nothing here imports torch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from ainode.errors import ForecastFailed
+from ainode.forecasts import Forecast
+from ainode.models.task import ModelInfo, Task, make_question, make_task
+from ainode.series import Floats, as_series
+
+if TYPE_CHECKING:
+    from ainode.kernels import Kernels
+    from ainode.models.prefix_cache import PrefixCache
+
+Config = Mapping[str, Any]
+"""A parsed config.json."""
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class Row:
+    """One series on its way through a model. Subclasses add the state that lasts between rounds."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.num_done = 0
+        """Points of the horizon made so far."""
+
+    @property
+    def num_remaining(self) -> int:
+        return self.task.question.horizon - self.num_done
+
+    @property
+    def num_tokens(self) -> int:
+        """The cost of its next step, in a unit that is about equally dear throughout one model."""
+        return 1
+
+    @property
+    def state_bytes(self) -> int:
+        """Memory that it holds from its first step to its last, such as a KV cache."""
+        return 0
+
+    @property
+    def shape(self) -> Hashable:
+        """Rows of equal shape can be stacked without padding."""
+        return self.task.targets.shape, self.task.question.horizon, self.num_done
+
+
+RowT = TypeVar("RowT", bound=Row)
+
+
+class Model(ABC, Generic[RowT]):
+    """A loaded model. A pool calls `prepare` once for each series, then `step` and `record` until it is done."""
+
+    info: ModelInfo
+    prefix_cache: PrefixCache | None = None
+    """Set by the pool. Causal models keep their KV state in it."""
+
+    @abstractmethod
+    def prepare(self, task: Task) -> RowT:
+        """Scale the series and set up its state. Raise `InvalidInput` for what this model cannot take."""
+
+    @abstractmethod
+    def step(self, rows: Sequence[RowT]) -> list[Floats]:
+        """Run one round for rows of any mix of shapes.
+
+        Each row gets [targets, 1 + levels, points] in the series' own units: the point forecast, then one line for
+        each of `question.levels`. Points beyond the horizon are dropped by `record`. A row's result must not depend
+        on its neighbours, and a step that raises must leave its rows fit to be stepped again.
+        """
+
+    def record(self, row: RowT, output: Floats) -> Floats:
+        """Advance the row, and apply what holds for every model. Gives [targets, 1 + quantiles, points]."""
+        question = row.task.question
+        output = output[..., : row.num_remaining]
+        row.num_done += output.shape[-1]
+        if question.options["quantile"] is not None:
+            output = output[:, [-1, *range(1, 1 + len(question.quantiles))]]
+        if not np.isfinite(output).all():
+            raise ForecastFailed(f"{self.info.name} gave a forecast that is not finite for this series.")
+        low, high = question.options["lower_bound"], question.options["upper_bound"]
+        return output if low is None and high is None else np.clip(output, low, high)
+
+    def generate(self, series: Any, horizon: int, quantiles: Sequence[float] = (), **options: object) -> Forecast:
+        """Forecast one series here and now, with no pool."""
+        series = as_series(series)
+        question = make_question(self.info, horizon, quantiles, options)
+        row = self.prepare(make_task(self.info, question, series))
+        rounds = []
+        while row.num_remaining:
+            rounds.append(self.record(row, self.step([row])[0]))
+        lines = np.concatenate(rounds, axis=-1).swapaxes(0, 1).reshape(-1, *series.values.shape[:-1], question.horizon)
+        return Forecast(series.id, lines[0], dict(zip(question.quantiles, lines[1:], strict=True)))
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A model id that an architecture serves out of the box."""
+
+    id: str
+    model_type: str
+    """What SHOW MODELS displays."""
+    hub_id: str | None = None
+    """Where its weights are; None for a model that has none."""
+    config: Config = field(default_factory=dict)
+    """Stands in for config.json until the weights are on this host, and for good if there are none."""
+
+
+class Architecture(ABC):
+    """A kind of model. Only `load` may import torch: the node calls the rest in its own process."""
+
+    name: str
+    builtins: tuple[Builtin, ...] = ()
+    statistical: bool = False
+    """Its models are fitted to each series. They run in worker processes of their own, and get no kernels."""
+
+    def unavailable(self) -> str | None:
+        """Why it cannot be served here, such as an extra that is not installed."""
+        return None
+
+    @abstractmethod
+    def recognises(self, config: Config) -> bool: ...
+
+    @abstractmethod
+    def describe(self, config: Config) -> ModelInfo:
+        """Raise `InvalidModel`, naming the key, for a configuration that cannot be served."""
+
+    def tensor_shapes(self, config: Config) -> Shapes | None:
+        """Exactly the tensors that model.safetensors must hold, or None to leave the check to `load`."""
+        return None
+
+    @abstractmethod
+    def load(self, checkpoint: Checkpoint, kernels: Kernels | None) -> Model[Any]: ...
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model's files on this host, checked and ready to load."""
+
+    architecture: str
+    """The `name` of its architecture."""
+    config: Config
+    folder: Path | None
+    """Holds config.json and model.safetensors. None for a model that has no weights."""
+    fingerprint: str
+    """Differs whenever the weights or the configuration may, so it can key caches."""
+
+    @property
+    def weights(self) -> Path:
+        assert self.folder is not None, "this model has no weights"
+        return self.folder / "model.safetensors"

@@ -1,0 +1,138 @@
+"""A request's question, checked against one model: the only form in which work reaches a pool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ainode.backend import Capabilities
+from ainode.errors import InvalidInput, quoted
+from ainode.options import COMMON_OPTIONS, Option, integer, parsed, quantile_level
+from ainode.series import Floats, Series
+
+MAX_QUANTILES = 199
+_horizon = integer(1)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """How a model describes itself, from its configuration alone."""
+
+    name: str
+    """What messages call it."""
+    capabilities: Capabilities
+    options: tuple[Option, ...] = ()
+    """Its own, beside the common ones."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What is asked of every series of a request."""
+
+    horizon: int
+    quantiles: tuple[float, ...]
+    options: Mapping[str, Any]
+    """Every option of the model, typed, with defaults filled in."""
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The quantiles that a model must compute: those asked for, then the `quantile` option's."""
+        level = self.options["quantile"]
+        return self.quantiles if level is None else (*self.quantiles, level)
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One series to forecast, cut to the context that will be used. NaN means missing."""
+
+    question: Question
+    targets: Floats
+    """[targets, length]; each has at least one value."""
+    past_covariates: Floats | None = None
+    """[covariates, length], in order of name."""
+    future_covariates: Floats | None = None
+    """[covariates, horizon], given whenever the past is; NaN where the future is unknown."""
+
+
+Suggest = Callable[[Callable[[ModelInfo], bool]], str]
+"""Given a test, a sentence that names a model which passes it, or nothing."""
+
+
+def _no_suggestion(_: Callable[[ModelInfo], bool]) -> str:
+    return ""
+
+
+def make_question(
+    info: ModelInfo,
+    horizon: object,
+    quantiles: Sequence[object] = (),
+    options: Mapping[str, object] | None = None,
+    suggest: Suggest = _no_suggestion,
+) -> Question:
+    if len(quantiles) > MAX_QUANTILES:
+        raise InvalidInput(f"At most {MAX_QUANTILES} quantiles can be asked for at once.", "quantiles")
+    question = Question(
+        parsed("horizon", _horizon, horizon),
+        tuple(dict.fromkeys(parsed("quantiles", quantile_level, level) for level in quantiles)),
+        _merge_options(info, options or {}, suggest),
+    )
+    span = info.capabilities.quantile_range
+    for level in question.levels:
+        field = "quantiles" if level in question.quantiles else "quantile"
+        if span is None:
+            hint = suggest(lambda other: other.capabilities.quantile_range is not None)
+            raise InvalidInput(f"{info.name} gives a point forecast and has no quantiles.{hint}", field)
+        if not span[0] - 1e-9 <= level <= span[1] + 1e-9:
+            raise InvalidInput(f"{info.name} gives quantiles from {span[0]:g} to {span[1]:g}, not {level:g}.", field)
+    return question
+
+
+def _merge_options(info: ModelInfo, given: Mapping[str, object], suggest: Suggest) -> dict[str, Any]:
+    known = {option.name: option for option in (*COMMON_OPTIONS, *info.options)}
+    merged = {name: option.default for name, option in known.items()}
+    for spelled, value in given.items():
+        name = str(spelled).strip().lower()
+        if name not in known:
+            hint = suggest(lambda other: any(option.name == name for option in other.options))  # noqa: B023
+            problem = f"{info.name} has no option {quoted(spelled)}. Its options are {', '.join(sorted(known))}."
+            raise InvalidInput(problem + hint, name[:80])
+        if value is not None:
+            merged[name] = parsed(name, known[name].parse, value)
+    low, high = merged["lower_bound"], merged["upper_bound"]
+    if low is not None and high is not None and low > high:
+        raise InvalidInput(f"lower_bound ({low:g}) is above upper_bound ({high:g}).", "lower_bound")
+    context, minimum = merged["context_length"], info.capabilities.min_context
+    if context is not None and context < minimum:
+        raise InvalidInput(f"context_length must be at least {minimum} for {info.name}.", "context_length")
+    return merged
+
+
+def make_task(info: ModelInfo, question: Question, series: Series, suggest: Suggest = _no_suggestion) -> Task:
+    able = info.capabilities
+    if series.length < able.min_context:
+        raise series.error(f"{info.name} needs at least {able.min_context} points, but got {series.length}", "values")
+    context = min(able.max_context, question.options["context_length"] or able.max_context)
+    targets = series.targets[:, -context:]
+    if series.length > context and np.isnan(targets).all(axis=1).any():
+        raise series.error(f"the newest {context} values, which are the ones used, are all missing", "values")
+    if not series.past_covariates:
+        return Task(question, targets)
+
+    if not able.covariates:
+        hint = suggest(lambda other: other.capabilities.covariates)
+        raise InvalidInput(f"{info.name} cannot use covariates.{hint}", "past_covariates")
+    for name, future in series.future_covariates.items():
+        if len(future) != question.horizon:
+            problem = f"future covariate {quoted(name)} has {len(future)} points, but the horizon is {question.horizon}"
+            raise series.error(problem, "future_covariates")
+    names = sorted(series.past_covariates)
+    unknown = np.full(question.horizon, np.nan)
+    return Task(
+        question,
+        targets,
+        np.stack([series.past_covariates[name][-context:] for name in names]),
+        np.stack([series.future_covariates.get(name, unknown) for name in names]),
+    )

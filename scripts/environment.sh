@@ -1,0 +1,38 @@
+# Sourced by the other scripts. `ensure_environment NAME PIP_ARGS...` creates $VENV on first use and
+# installs into it again only when the package's definition or its C sources have changed.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+VENV=${AINODE_VENV:-$ROOT/.venv}
+
+find_python() {
+    local name
+    for name in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+        if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$name"
+            return
+        fi
+    done
+    echo "ainode needs Python 3.11 or later: install it, or name it in \$PYTHON." >&2
+    return 1
+}
+
+ensure_environment() {
+    local stamp=$VENV/.installed-$1 wanted python
+    shift
+    wanted=$({ echo "$ROOT"; find "$ROOT/pyproject.toml" "$ROOT/ainode" -name '*.toml' -o -name '*.[ch]' |
+        sort | while read -r file; do cat "$file"; done; } | cksum)
+    [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+    echo "Installing into $VENV (the first time, this downloads PyTorch)..." >&2
+    if [ ! -x "$VENV/bin/uv" ]; then
+        python=$(find_python)
+        "$python" -m venv "$VENV" >&2
+        "$VENV/bin/python" -m pip install --quiet uv >&2
+    fi
+    # uv links packages from its cache, so every environment on a machine shares one copy of torch.
+    (cd "$ROOT" && "$VENV/bin/uv" pip install --quiet --python "$VENV/bin/python" --reinstall-package ainode "$@" >&2)
+    echo "$wanted" >"$stamp"
+}
+
+ensure_runtime() { ensure_environment runtime --editable .; }
+
+ensure_development() { ensure_environment development --editable '.[hub,ray]' --group dev; }
