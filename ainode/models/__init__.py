@@ -1,0 +1,80 @@
+"""The architectures that can be served: every folder of this package, and every installed plug-in.
+
+A folder's `__init__` lists its `Architecture` objects in `ARCHITECTURES`, and imports no torch.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import pkgutil
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from ainode.errors import InvalidModel, quoted
+from ainode.models.base import Architecture, Builtin, Checkpoint, Config, Model, Row
+from ainode.models.checkpoint import check_tensors, fingerprint
+from ainode.models.task import ModelInfo, Task
+
+__all__ = ["Architecture", "Builtin", "Checkpoint", "Model", "ModelInfo", "Row", "Task", "load", "open_checkpoint"]
+
+log = logging.getLogger(__name__)
+
+PLUGIN_GROUP = "ainode.architectures"
+
+
+@cache
+def architectures() -> dict[str, Architecture]:
+    found: dict[str, Architecture] = {}
+    for folder in pkgutil.iter_modules(__path__, f"{__name__}."):
+        if folder.ispkg:
+            found |= {each.name: each for each in import_module(folder.name).ARCHITECTURES}
+    for plugin in entry_points(group=PLUGIN_GROUP):
+        try:
+            architecture = plugin.load()()
+            found.setdefault(architecture.name, architecture)
+        except Exception as error:
+            log.warning("Ignoring the plug-in %s, which failed to load: %r", plugin.name, error)
+    return found
+
+
+def open_checkpoint(folder: Path) -> Checkpoint:
+    """Check a model folder without loading it. Only its JSON and the safetensors header are read."""
+    config = _read_config(folder / "config.json")
+    architecture = next((each for each in architectures().values() if each.recognises(config)), None)
+    if architecture is None:
+        own_code = any(key in config for key in ("auto_map", "pipeline_cls", "hub_mixin_cls"))
+        raise InvalidModel(
+            f"config.json has the model_type {quoted(config.get('model_type'))}, which no installed architecture reads."
+            + (" The folder relies on its own Python code, which is never run." if own_code else "")
+            + f" A new architecture is installed as a plug-in (the entry point group {PLUGIN_GROUP})."
+        )
+    if reason := architecture.unavailable():
+        raise InvalidModel(reason)
+    architecture.describe(config)
+    weights = folder / "model.safetensors"
+    check_tensors(weights, architecture.tensor_shapes(config))
+    return Checkpoint(architecture.name, config, folder, fingerprint(config, weights))
+
+
+def _read_config(file: Path) -> Config:
+    try:
+        config = json.loads(file.read_bytes())
+    except OSError as error:
+        raise InvalidModel(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidModel(f"{file} is not valid JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise InvalidModel(f"{file} must hold a JSON object.")
+    return config
+
+
+def load(folder: Path | str, precision: str = "auto", device: str = "cpu") -> Model[Any]:
+    """Load a model folder into this process, for direct use of `generate`."""
+    from ainode.kernels import choose_kernels
+
+    checkpoint = open_checkpoint(Path(folder))
+    return architectures()[checkpoint.architecture].load(checkpoint, choose_kernels(device, precision))

@@ -1,0 +1,68 @@
+"""Checks on a checkpoint's two files, with errors that name the key or tensor at fault."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from ainode.errors import InvalidModel, quoted
+from ainode.models.base import Config, Shapes
+from ainode.options import Parser, integer
+
+_REQUIRED = object()
+size = integer(1, 2**20)
+depth = integer(1, 1000)
+
+
+def setting(config: Config, key: str, parse: Parser = size, default: Any = _REQUIRED) -> Any:
+    """The parsed value of a key of config.json. A dot in `key` goes into a nested object."""
+    value: Any = config
+    for part in key.split("."):
+        if not isinstance(value, dict) or part not in value:
+            if default is _REQUIRED:
+                raise InvalidModel(f"config.json lacks the key {key}.")
+            return default
+        value = value[part]
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InvalidModel(f"{key} in config.json must be {error}, not {quoted(value)}.") from None
+
+
+def linear_shapes(name: str, outputs: int, inputs: int, bias: bool = True) -> dict[str, tuple[int, ...]]:
+    return {f"{name}.weight": (outputs, inputs)} | ({f"{name}.bias": (outputs,)} if bias else {})
+
+
+def check_tensors(file: Path, expected: Shapes | None) -> None:
+    """The file must be whole and, if `expected` is given, hold exactly those floating-point tensors."""
+    try:
+        with safe_open(file, "numpy") as tensors:
+            slices = {name: tensors.get_slice(name) for name in tensors.keys()}  # noqa: SIM118
+            found = {name: (tuple(each.get_shape()), each.get_dtype()) for name, each in slices.items()}
+    except FileNotFoundError:
+        raise InvalidModel(f"{file} is missing. Weights are read from safetensors only.") from None
+    except (OSError, SafetensorError) as error:
+        raise InvalidModel(f"{file} is damaged or incomplete: {error}") from None
+    if expected is None:
+        return
+    for name, wanted in expected.items():
+        if name not in found:
+            raise InvalidModel(f"{file} lacks the tensor {name}.")
+        shape, dtype = found[name]
+        if shape != wanted:
+            raise InvalidModel(f"Tensor {name} in {file} is {list(shape)}, but config.json implies {list(wanted)}.")
+        if dtype not in ("F64", "F32", "F16", "BF16"):
+            raise InvalidModel(f"Tensor {name} in {file} holds {dtype}, not floating-point numbers.")
+    if extra := sorted(found.keys() - expected.keys()):
+        raise InvalidModel(f"{file} holds the tensor {quoted(extra[0])}, which config.json gives no place.")
+
+
+def fingerprint(config: Config, weights: Path) -> str:
+    """Identifies the file rather than hashing half a gigabyte: any rewrite or replacement changes it."""
+    stat = weights.stat()
+    identity = [config, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    return hashlib.blake2b(json.dumps(identity, sort_keys=True).encode(), digest_size=16).hexdigest()
