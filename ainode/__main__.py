@@ -1,0 +1,3 @@
+from ainode.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""The `ainode` command. A subcommand's module is imported only when it is asked for, which keeps start-up quick."""
+
+from __future__ import annotations
+
+import logging
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from ainode import __version__
+from ainode.errors import AinodeError
+
+COMMANDS = {
+    "forecast": "forecast",
+    "backtest": "backtest",
+    "anomalies": "anomalies",
+    "sql": "sql",
+    "serve": "serve",
+    "models": "app",
+}
+"""Each command lives in the module of its name, as this function or Typer app."""
+
+
+class Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        target = getattr(import_module(f"{__name__}.{cmd_name}"), COMMANDS[cmd_name])
+        holder = typer.Typer(rich_markup_mode=self.rich_markup_mode)
+        if isinstance(target, typer.Typer):
+            holder.add_typer(target, name=cmd_name)
+        else:
+            holder.command(cmd_name)(target)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AinodeError as error:
+            typer.echo(f"Error: {' '.join(error.message.splitlines())}", err=True)
+            raise typer.Exit(1) from None
+
+
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ainode {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def ainode(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Fast time-series forecasting for IoTDB, HTTP, DuckDB, Python and files."""
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+    app(prog_name="ainode")
