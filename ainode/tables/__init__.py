@@ -1,0 +1,40 @@
+"""Data frames and files: columns, calendars, backtests, anomalies and plots, over any `Backend`.
+
+The `*_frame` functions take and return long pandas frames. The others work on a `ForecastRequest`'s series, need
+no timestamps, and do not import pandas.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ainode.tables.anomalies import Anomalies, detect_anomalies_series
+from ainode.tables.backtest import Score, SeriesBacktest, backtest_series
+from ainode.tables.batches import Progress
+from ainode.tables.layout import Layout
+from ainode.tables.rolling import Windows, rolling_forecasts
+
+if TYPE_CHECKING:
+    from ainode.tables.frames import Backtest, backtest_frame, detect_anomalies_frame, forecast_frame
+
+__all__ = [
+    "Anomalies",
+    "Backtest",
+    "Layout",
+    "Progress",
+    "Score",
+    "SeriesBacktest",
+    "Windows",
+    "backtest_frame",
+    "backtest_series",
+    "detect_anomalies_frame",
+    "detect_anomalies_series",
+    "forecast_frame",
+    "rolling_forecasts",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ainode.tables import frames
+
+    return getattr(frames, name)
