@@ -1,5 +1,4 @@
 // The service that an AINode offers to IoTDB 2.0.10 and later. earlier.thrift has what differs before that.
-namespace py ainode.iotdb.generated.ainode
 
 include "common.thrift"
 

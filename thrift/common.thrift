@@ -1,5 +1,4 @@
 // Structs that IoTDB's services share. Names, field ids and types are IoTDB's; fields that go unused here are left out.
-namespace py ainode.iotdb.generated.common
 
 struct TEndPoint {
   1: required string ip

@@ -1,5 +1,4 @@
 // The part of a ConfigNode's service that an AINode calls.
-namespace py ainode.iotdb.generated.confignode
 
 include "common.thrift"
 

@@ -1,6 +1,5 @@
 // Where releases before 2.0.10 differ from ainode.thrift. A decoder skips a field whose type on the wire is not
 // the declared one, so reading a request again as one of these shows which release sent it.
-namespace py ainode.iotdb.generated.earlier
 
 include "common.thrift"
 

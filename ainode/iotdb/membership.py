@@ -18,8 +18,8 @@ from ainode import __version__
 from ainode.config import MIB, Settings
 from ainode.errors import quoted
 from ainode.iotdb import status
-from ainode.iotdb.generated.common.ttypes import TApplicationError, TEndPoint
-from ainode.iotdb.generated.confignode import ttypes as rpc
+from ainode.iotdb.generated import confignode as rpc
+from ainode.iotdb.generated.common import TApplicationError, TEndPoint
 from ainode.iotdb.messages import EXCEPTION, HEADER_BYTES, MalformedMessage, Message, call_frame
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from thrift.Thrift import TMessageType, TType
 from thrift.transport.TTransport import TMemoryBuffer
 
 from ainode.errors import quoted
-from ainode.iotdb.generated.common.ttypes import TApplicationError
+from ainode.iotdb.generated.common import TApplicationError
 
 HEADER_BYTES = 4
 """A frame is the length of its message, big-endian, and then the message."""

@@ -50,7 +50,7 @@ class FrameServer:
                 ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if tls else None,
             )
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise Unavailable(f"Cannot listen for Thrift on {address}:{port}: {cause}.", "rpc_port") from None
         return int(self._listener.sockets[0].getsockname()[1])
 

@@ -15,9 +15,9 @@ from ainode.config import MIB
 from ainode.errors import AinodeError, InvalidInput, LimitExceeded, quoted
 from ainode.forecasts import ForecastRequest
 from ainode.iotdb import status, tsblock
-from ainode.iotdb.generated.ainode import ttypes as rpc
-from ainode.iotdb.generated.common.ttypes import TApplicationError, TSStatus
-from ainode.iotdb.generated.earlier import ttypes as earlier
+from ainode.iotdb.generated import ainode as rpc
+from ainode.iotdb.generated import earlier
+from ainode.iotdb.generated.common import TApplicationError, TSStatus
 from ainode.iotdb.messages import CALL, MalformedMessage, Message
 from ainode.options import integer, parsed
 from ainode.series import Floats, Series

@@ -1,0 +1,1 @@
+"""Made from thrift/ by scripts/generate-stubs."""

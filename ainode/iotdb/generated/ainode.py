@@ -11,7 +11,7 @@ from thrift.protocol.TProtocol import TProtocolException
 from thrift.TRecursive import fix_spec
 
 import sys
-import ainode.iotdb.generated.common.ttypes
+from . import common
 
 from thrift.transport import TTransport
 from thrift.protocol.TBase import TBase, TFrozenBase, TExceptionBase, TFrozenExceptionBase, TTransport
@@ -426,7 +426,7 @@ TAIHeartbeatResp.thrift_spec = (
 all_structs.append(TShowAIDevicesResp)
 TShowAIDevicesResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.MAP, 'deviceIdMap', (TType.STRING, 'UTF8', TType.STRING, 'UTF8', False), None, ),  # 2
 )
 all_structs.append(TShowModelsReq)
@@ -437,7 +437,7 @@ TShowModelsReq.thrift_spec = (
 all_structs.append(TShowModelsResp)
 TShowModelsResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'modelIdList', (TType.STRING, 'UTF8', False), None, ),  # 2
     (3, TType.MAP, 'modelTypeMap', (TType.STRING, 'UTF8', TType.STRING, 'UTF8', False), None, ),  # 3
     (4, TType.MAP, 'categoryMap', (TType.STRING, 'UTF8', TType.STRING, 'UTF8', False), None, ),  # 4
@@ -451,7 +451,7 @@ TShowLoadedModelsReq.thrift_spec = (
 all_structs.append(TShowLoadedModelsResp)
 TShowLoadedModelsResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.MAP, 'deviceLoadedModelsMap', (TType.STRING, 'UTF8', TType.MAP, (TType.STRING, 'UTF8', TType.I32, None, False), False), None, ),  # 2
 )
 all_structs.append(TRegisterModelReq)
@@ -471,7 +471,7 @@ TConfigs.thrift_spec = (
 all_structs.append(TRegisterModelResp)
 TRegisterModelResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.STRUCT, 'configs', [TConfigs, None], None, ),  # 2
     (3, TType.STRING, 'attributes', 'UTF8', None, ),  # 3
 )
@@ -502,7 +502,7 @@ TInferenceReq.thrift_spec = (
 all_structs.append(TInferenceResp)
 TInferenceResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'inferenceResult', (TType.STRING, 'BINARY', False), None, ),  # 2
 )
 all_structs.append(TForecastReq)
@@ -519,7 +519,7 @@ TForecastReq.thrift_spec = (
 all_structs.append(TForecastResp)
 TForecastResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'forecastResult', (TType.STRING, 'BINARY', False), None, ),  # 2
 )
 all_structs.append(TTuningReq)

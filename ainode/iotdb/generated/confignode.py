@@ -11,7 +11,7 @@ from thrift.protocol.TProtocol import TProtocolException
 from thrift.TRecursive import fix_spec
 
 import sys
-import ainode.iotdb.generated.common.ttypes
+from . import common
 
 from thrift.transport import TTransport
 from thrift.protocol.TBase import TBase, TFrozenBase, TExceptionBase, TFrozenExceptionBase, TTransport
@@ -197,7 +197,7 @@ all_structs.append(TAINodeLocation)
 TAINodeLocation.thrift_spec = (
     None,  # 0
     (1, TType.I32, 'aiNodeId', None, None, ),  # 1
-    (2, TType.STRUCT, 'internalEndPoint', [ainode.iotdb.generated.common.ttypes.TEndPoint, None], None, ),  # 2
+    (2, TType.STRUCT, 'internalEndPoint', [common.TEndPoint, None], None, ),  # 2
 )
 all_structs.append(TNodeResource)
 TNodeResource.thrift_spec = (
@@ -221,7 +221,7 @@ all_structs.append(TConfigNodeLocation)
 TConfigNodeLocation.thrift_spec = (
     None,  # 0
     None,  # 1
-    (2, TType.STRUCT, 'internalEndPoint', [ainode.iotdb.generated.common.ttypes.TEndPoint, None], None, ),  # 2
+    (2, TType.STRUCT, 'internalEndPoint', [common.TEndPoint, None], None, ),  # 2
 )
 all_structs.append(TAINodeJoinReq)
 TAINodeJoinReq.thrift_spec = (
@@ -233,7 +233,7 @@ TAINodeJoinReq.thrift_spec = (
 all_structs.append(TAINodeJoinResp)
 TAINodeJoinResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'configNodeList', (TType.STRUCT, [TConfigNodeLocation, None], False), None, ),  # 2
     (3, TType.I32, 'aiNodeId', None, None, ),  # 3
 )
@@ -248,7 +248,7 @@ TAINodeInfo.thrift_spec = (
 all_structs.append(TShowAINodesResp)
 TShowAINodesResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'aiNodesInfoList', (TType.STRUCT, [TAINodeInfo, None], False), None, ),  # 2
 )
 fix_spec(all_structs)

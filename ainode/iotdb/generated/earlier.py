@@ -11,7 +11,7 @@ from thrift.protocol.TProtocol import TProtocolException
 from thrift.TRecursive import fix_spec
 
 import sys
-import ainode.iotdb.generated.common.ttypes
+from . import common
 
 from thrift.transport import TTransport
 from thrift.protocol.TBase import TBase, TFrozenBase, TExceptionBase, TFrozenExceptionBase, TTransport
@@ -130,7 +130,7 @@ TEarlierForecastReq.thrift_spec = (
 all_structs.append(TEarlierForecastResp)
 TEarlierForecastResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.STRING, 'forecastResult', 'BINARY', None, ),  # 2
 )
 all_structs.append(TWindowParams)
@@ -153,7 +153,7 @@ TEarlierInferenceReq.thrift_spec = (
 all_structs.append(TEarlierShowAIDevicesResp)
 TEarlierShowAIDevicesResp.thrift_spec = (
     None,  # 0
-    (1, TType.STRUCT, 'status', [ainode.iotdb.generated.common.ttypes.TSStatus, None], None, ),  # 1
+    (1, TType.STRUCT, 'status', [common.TSStatus, None], None, ),  # 1
     (2, TType.LIST, 'deviceIdList', (TType.STRING, 'UTF8', False), None, ),  # 2
 )
 fix_spec(all_structs)
