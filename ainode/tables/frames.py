@@ -60,11 +60,11 @@ async def forecast_frame(
     panel = await asyncio.to_thread(Panel, frame, layout, future)
     shape = (1 + len(request.quantiles), len(panel), panel.targets_per_series, request.horizon)
     check_result_size(shape[0] * shape[1] * shape[2] * shape[3])
-    panel.check_future(request.horizon)
+    panel.look_ahead(request.horizon)
     lines = np.empty(shape)
 
     def histories() -> Iterator[Series]:
-        return (panel.series(index, context, request.horizon) for index in range(len(panel)))
+        return (panel.series(index, context) for index in range(len(panel)))
 
     def keep(index: int, made: Forecast) -> None:
         lines[:, index] = np.reshape([made.forecast, *map(made.quantiles.get, request.quantiles)], (-1, *shape[2:]))
@@ -97,7 +97,7 @@ async def backtest_frame(
         windows=windows,
         step=step,
         season=panel.season if season is None else season,
-        known_ahead=panel.columns.future_covariates,
+        known_ahead=panel.known_ahead,
         progress=progress,
     )
     scores = pd.DataFrame([{"model": model, **vars(score)} for model, score in result.scores.items()])
@@ -123,9 +123,8 @@ async def detect_anomalies_frame(
     """`actual`, `forecast`, `lower`, `upper`, `score`, `anomaly` for every step: see `detect_anomalies_series`."""
     panel = await asyncio.to_thread(Panel, frame, layout)
     request = ForecastRequest(panel.all_series(), horizon, model, options=options or {})
-    known_ahead = panel.columns.future_covariates
     found = await detect_anomalies_series(
-        backend, request, coverage=coverage, warmup=warmup, known_ahead=known_ahead, progress=progress
+        backend, request, coverage=coverage, warmup=warmup, known_ahead=panel.known_ahead, progress=progress
     )
     columns = {"actual": np.concatenate([series.values.ravel() for series in request.series])}
     for name in ("forecast", "lower", "upper", "score", "anomaly"):

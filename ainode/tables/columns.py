@@ -1,0 +1,231 @@
+"""Finds the time, id and value columns that a layout leaves open."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ainode.errors import InvalidInput, quoted
+from ainode.tables.dates import Where, clock_microseconds, from_numbers, looks_like_date, parse_times
+from ainode.tables.layout import Layout, names
+from ainode.tables.rolling import Ints
+
+TIME_NAME = re.compile(
+    r"ds|t|ts|dt|date|time|date.?time|time.?stamp|datum|zeit|period|step|year|quarter|month|week|day"
+)
+ID_NAME = re.compile(r"(?i:id|series|item|sku|.*[ _.-]id|id[ _.-].*)|.*[a-z]I[dD]")
+TARGET_NAMES = ("y", "target", "value")
+ROW_NUMBER_NAME = re.compile(r"unnamed: \d+|column \d+|index|row|no\.?|nr\.?|#|id")
+STEP = "step"
+"""The time column that a table without one is given."""
+
+
+def complete(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:
+    """The frame with its times parsed, and the layout with every role filled in."""
+    if not isinstance(frame, pd.DataFrame):
+        raise InvalidInput(f"A pandas DataFrame is needed, not {type(frame).__name__}.", "frame")
+    frame = flattened(frame, layout)
+    check_named(list(frame.columns), layout)
+    if frame.empty:
+        raise InvalidInput("The table has no rows.", "frame")
+    time = layout.time if layout.time is not None else find_time(frame, layout)
+    if time is not None:
+        frame, time = _with_times(frame, time, layout)
+    free = [name for name in frame.columns if name != time and name not in layout.columns]
+    free = [name for name in free if not _numbers_the_rows(frame[name])] or free
+    ids = _find_ids(frame, time, free, layout) if layout.id is None else names(layout.id)
+    targets = names(layout.targets) or _find_targets(frame, [name for name in free if name not in ids], layout)
+    if time is None:
+        time = STEP
+        frame[time] = frame.groupby(list(ids), observed=True).cumcount() if ids else np.arange(len(frame))
+    return frame, replace(layout, time=time, id=ids, targets=targets)
+
+
+def flattened(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """A shallow copy, with an index that holds times or ids made into columns."""
+    index = frame.index
+    holds_data = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.MultiIndex) or (
+        index.name is not None and (index.name in layout.columns or is_time_name(index.name) or is_id_name(index.name))
+    )
+    if not holds_data or any(name in frame.columns for name in index.names):
+        return frame.copy(deep=False)
+    return (frame.rename_axis("time") if index.names == [None] and "time" not in frame else frame).reset_index()
+
+
+def check_named(present: Sequence[str], layout: Layout) -> None:
+    if len(set(present)) < len(present):
+        twice = pd.Index(present)[pd.Index(present).duplicated()][0]
+        raise InvalidInput(f"Two columns are called {quoted(twice)}.", "frame")
+    for name in layout.columns:
+        if name not in present:
+            raise InvalidInput(f"There is no column {quoted(name)}. The columns are {listed(present)}.", "layout")
+
+
+def find_time(frame: pd.DataFrame, layout: Layout) -> str | None:
+    free = [name for name in frame.columns if name not in layout.columns]
+    by_name = sorted(free, key=lambda name: not is_time_name(name))
+    for name in by_name:
+        if _holds_dates(frame[name]) and (is_time_name(name) or len(frame) < 3 or frame[name].nunique() > 1):
+            return name
+    named = [name for name in free if is_time_name(name)]
+    if not named:
+        named = [
+            name for name in free if re.search(r"(^|[ _(])(date|time|timestamp|epoch)($|[ _)])", str(name).lower())
+        ]
+        named = [name for name in named if not is_number(frame[name]) or frame[name].min() > 1e5]
+    return min(named, key=lambda name: str(name).lower() != "year", default=None)
+
+
+def is_time_name(name: object) -> bool:
+    return TIME_NAME.fullmatch(str(name).lower()) is not None
+
+
+def is_id_name(name: object) -> bool:
+    return ID_NAME.fullmatch(str(name)) is not None
+
+
+def is_number(column: pd.Series) -> bool:
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal")
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
+def listed(items: Iterable[object], limit: int = 12) -> str:
+    shown = [quoted(item, 40) for item in items]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
+
+
+def row_namer(index: pd.Index) -> Where:
+    """A frame read from a file has its line numbers as the index, called `line`."""
+    return lambda position: f"{'Line' if index.name == 'line' else 'Row'} {index[position]}"
+
+
+def read_times(column: pd.Series, layout: Layout) -> pd.Index:
+    name, where = str(column.name), row_namer(column.index)
+    if column.hasnans:
+        raise InvalidInput(f"{where(int(column.isna().argmax()))}: the time in {quoted(name)} is missing.", "time")
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = pa.array(column).to_pandas(date_as_object=False)
+    if pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
+        return pd.Index(column)
+    if is_number(column):
+        numbers = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
+        if not np.isfinite(numbers).all():
+            raise InvalidInput(f"{where(int(np.isinf(numbers).argmax()))}: the time is infinite.", "time")
+        return from_numbers(pd.Index(numbers), name, layout)
+    codes, distinct = pd.factorize(column)
+    texts = pa.chunked_array([pa.array([str(value) for value in distinct], pa.string())])
+    return parse_times(texts, name, layout, lambda code: where(int((codes == code).argmax()))).take(codes)
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    if pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
+        return True
+    sample = column.head(20).dropna()
+    return not is_number(sample) and 2 * sum(looks_like_date(str(value)) for value in sample) > len(sample)
+
+
+def _with_times(frame: pd.DataFrame, time: str, layout: Layout) -> tuple[pd.DataFrame, str]:
+    """Parse the time column. If it was found, not named, take in columns that refine it: a month, a time of day."""
+    times = read_times(frame[time], layout)
+    free = {str(name).lower(): name for name in frame.columns if name != time and name not in layout.columns}
+    if layout.time is None and str(time).lower() == "year" and {"month", "quarter"} & set(free):
+        parts = [free[name] for name in ("month" if "month" in free else "quarter", "day") if name in free]
+        spelled = frame[time].astype(int).astype(str)
+        for part in parts:
+            text = frame.pop(part).astype(str).str.removesuffix(".0")
+            spelled += ("-Q" + text.str.lstrip("Qq")) if part == free.get("quarter") else ("-" + text)
+        del frame[time]
+        time, times = "date", read_times(spelled.rename("date"), layout)
+    if layout.time is None and isinstance(times, pd.DatetimeIndex):
+        for name in [name for lower, name in free.items() if name in frame and _holds_clock(lower, frame[name])][:1]:
+            codes, distinct = pd.factorize(frame[name])
+            clocks = [clock_microseconds(str(value).removesuffix(".0")) for value in distinct]
+            if times.is_normalized and times.has_duplicates and None not in clocks and codes.min() >= 0:
+                times += pd.to_timedelta(np.array(clocks)[codes], unit="us")
+                del frame[name]
+    frame[time] = times
+    return frame, time
+
+
+def _holds_clock(name: str, column: pd.Series) -> bool:
+    return name in ("hour", "hr") or re.fullmatch(r"\d{1,2}:\d\d.{0,14}", str(column.iloc[0])) is not None
+
+
+def _numbers_the_rows(column: pd.Series) -> bool:
+    if not ROW_NUMBER_NAME.fullmatch(str(column.name).lower()) or len(column) < 3:
+        return False
+    numbers = pd.to_numeric(column.head(1000).astype(object), errors="coerce").to_numpy(float)
+    return bool((np.diff(numbers) == 1).all()) and column.is_unique
+
+
+def _find_ids(frame: pd.DataFrame, time: str | None, free: list[str], layout: Layout) -> tuple[str, ...]:
+    """The columns named like ids, and then those that are needed to tell rows of the same time apart."""
+    ids = [name for name in free if is_id_name(name) and (len(frame) < 3 or not frame[name].is_unique)]
+    texts = [name for name in free if name not in ids and _is_text(frame[name]) and not frame[name].hasnans]
+    if time is None:
+        return tuple(ids or [name for name in texts if 2 * frame[name].nunique() <= len(frame)][:1])
+    key = pd.factorize(frame[time])[0]
+    for name in ids:
+        key = _paired(key, frame[name])
+    if not ids and (repeats := _count_repeats(key)) * 10 < len(frame):
+        return tuple(name for name in texts if _names_periods(frame[name], frame[time]))[:1]
+
+    numbers = [name for name in free if name not in ids and is_number(frame[name])]
+    labels = [name for name in numbers[: None if layout.targets else -1] if str(name).lower() not in TARGET_NAMES]
+    repeats, added = _count_repeats(key), []
+    for name in texts + labels:
+        if repeats * 10 < len(frame) and (name in labels or not repeats):
+            break
+        if name in labels and not (frame[name] % 1 == 0).all():
+            continue
+        finer = _paired(key, frame[name])
+        if (left := _count_repeats(finer)) < repeats and 2 * frame[name].nunique() <= len(frame):
+            key, repeats = finer, left
+            added.append(name)
+    if repeats * 100 > len(frame):
+        added = [name for name in added if name in texts]  # Whole numbers that settle nothing are values.
+    return tuple(name for name in free if name in ids + added)
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind in "OU" and not is_number(column)
+
+
+def _names_periods(column: pd.Series, times: pd.Series) -> bool:
+    """Whether it is the id of series that never overlap in time: it is constant, or changes only over a gap."""
+    if column.nunique() == 1:
+        return True
+    spans = times.groupby(column.to_numpy()).agg(["min", "max", "size"]).sort_values("min")
+    if spans["size"].min() < 3 or isinstance(times.dtype, pd.PeriodDtype):
+        return False
+    step = ((spans["max"] - spans["min"]) / (spans["size"] - 1)).max()
+    return bool(((spans["min"] - spans["max"].shift()).iloc[1:] > 3 * step).all())
+
+
+def _paired(key: Ints, column: pd.Series) -> Ints:
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    if int(key.max()) * len(distinct) > 2**62:
+        key = pd.factorize(key)[0]
+    return np.asarray(key * len(distinct) + codes)
+
+
+def _count_repeats(key: Ints) -> int:
+    ordered = np.sort(key)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+
+
+def _find_targets(frame: pd.DataFrame, free: list[str], layout: Layout) -> tuple[str, ...]:
+    numbers = [name for name in free if is_number(frame[name]) and frame[name].notna().any()]
+    by_name = {str(name).lower(): name for name in numbers}
+    if "x" in by_name:
+        by_name.pop("y", None)  # Beside x, y is an axis like it.
+    if not numbers:
+        problem = f"No column holds numbers to forecast, among {listed(frame.columns)}."
+        raise InvalidInput(f"{problem} Name one with {layout.spell(targets='NAME')}.", "targets")
+    return tuple([by_name[name] for name in TARGET_NAMES if name in by_name][:1] or numbers)
