@@ -1,0 +1,123 @@
+"""`ainode serve`: one node and its two ports, on one event loop, from the lock on its home to the drain."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+from filelock import FileLock, Timeout
+
+from ainode import __version__
+from ainode.cli.logs import log_to_file, log_to_stderr
+from ainode.config import PRECISIONS, Settings, load_settings
+from ainode.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+PID_FILE = "ainode.pid"
+
+
+def serve(
+    home: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Holds conf/, data/ and logs/. [default: ~/.local/share/ainode]"),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: conf/iotdb-ainode.properties in the home]")
+    ] = None,
+    thrift_port: Annotated[int | None, typer.Option(metavar="PORT", help="For IoTDB. [default: 10810]")] = None,
+    http_port: Annotated[int | None, typer.Option(metavar="PORT", help="[default: 10811]")] = None,
+    join: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A ConfigNode of the cluster to join.")] = None,
+    precision: Annotated[str | None, typer.Option(metavar="|".join(PRECISIONS), help="[default: auto]")] = None,
+    ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the pools on this Ray.")] = None,
+) -> None:
+    """Serve forecasts over Thrift and HTTP."""
+    log_to_stderr()
+    settings = load_settings(
+        home,
+        config,
+        rpc_port=thrift_port,
+        http_port=http_port,
+        seed_config_node=join,
+        precision=precision,
+        ray_address=ray_address,
+    )
+    with _claim_home(settings):
+        log_to_file(settings)
+        _raise_open_file_limit(settings)
+        # While a thread decodes a large body, the loop waits this long for the interpreter after each system call.
+        sys.setswitchinterval(0.0005)
+        uvloop.run(_run(settings))
+
+
+async def _run(settings: Settings) -> None:
+    stop_requests: asyncio.Queue[None] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop_requests.put_nowait, None)
+
+    # Imported here, so that `ainode --help` and a refused start do not wait for them.
+    from ainode.http import HTTPFrontEnd
+    from ainode.iotdb import IoTDBFrontEnd
+    from ainode.node.node import Node
+
+    node = Node(settings)
+    http = HTTPFrontEnd(node)
+    thrift = IoTDBFrontEnd(node, lambda: stop_requests.put_nowait(None))
+    async with AsyncExitStack() as running:
+        # The node closes before the ports, so that the errors which end its last requests still reach their callers.
+        for part in (http, thrift, node):
+            await part.start()
+            running.push_async_callback(part.close)
+        gc.freeze()
+        log.info("ainode %s serves Thrift on port %d and HTTP at %s", __version__, thrift.port, http.url)
+
+        await stop_requests.get()
+        log.info("Stopping. Running requests have %g s to finish; another signal ends them", settings.drain_timeout_s)
+        endings = [asyncio.create_task(node.drain()), asyncio.create_task(stop_requests.get())]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        for task in endings:
+            task.cancel()
+    log.info("Stopped")
+
+
+@contextmanager
+def _claim_home(settings: Settings) -> Iterator[None]:
+    """The kernel holds the lock, so it ends with the process however that ends. The pid file only informs."""
+    pid_file = settings.system_dir / PID_FILE
+    lock = FileLock(pid_file.with_suffix(".lock"), blocking=False)
+    try:
+        settings.system_dir.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        pid_file.write_text(f"{os.getpid()}\n")
+    except Timeout:
+        problem = f"Another node is already running on the home {settings.home}; its pid is in {pid_file}."
+        raise Unavailable(f"{problem} Stop it, or give this one its own --home.") from None
+    except OSError as error:
+        raise Unavailable(f"Cannot write to {settings.system_dir}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        pid_file.unlink(missing_ok=True)
+        lock.release()
+
+
+def _raise_open_file_limit(settings: Settings) -> None:
+    wanted = 2 * settings.max_connections + 1024
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(OSError, ValueError):
+            soft_limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard))
+        if (allowed := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < wanted:
+            log.warning("The system allows %d open files, but ain_max_connections may need %d", allowed, wanted)

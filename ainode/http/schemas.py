@@ -1,0 +1,115 @@
+"""The bodies of the /v1 routes. These types both decode requests and make the OpenAPI document."""
+
+from __future__ import annotations
+
+from typing import Annotated, TypedDict
+
+from msgspec import Meta, Struct
+
+from ainode.forecasts import DEFAULT_MODEL
+from ainode.http.json_input import Points, PointsOrRows
+from ainode.series import Floats
+from ainode.tables.anomalies import DEFAULT_HORIZON, Anomalies
+from ainode.tables.backtest import DEFAULT_WINDOWS
+
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+Level = Annotated[float, Meta(gt=0, lt=1)]
+Scalar = bool | int | float | str | None
+Options = dict[str, Scalar | list[Scalar]]
+
+
+class Body(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class SeriesBody(Body, kw_only=True):
+    """One history, oldest point first: one target, or a list of several. null means missing."""
+
+    id: str | int | None = None
+    values: PointsOrRows
+    past_covariates: dict[str, Points] | None = None
+    future_covariates: dict[str, Points] | None = None
+    cache_salt: str = ""
+
+    def __post_init__(self) -> None:
+        """Running any Python here lets the event loop have the interpreter between two series of a large body."""
+
+
+class Question(Body, kw_only=True):
+    series: list[SeriesBody]
+    model: str = DEFAULT_MODEL
+    options: Annotated[Options, Meta(description="Such as seed, context_length and lower_bound.")] = {}
+    timeout_s: Annotated[float, Meta(gt=0)] | None = None
+
+
+class ForecastBody(Question, kw_only=True):
+    horizon: Count
+    quantiles: list[Level] = []
+    stream: bool = False
+
+
+class BacktestBody(Question, kw_only=True):
+    horizon: Count
+    quantiles: Annotated[list[Level], Meta(description="By default 0.1, 0.2, ... 0.9.")] = []
+    models: Annotated[list[str], Meta(description="Several to compare, in place of `model`.")] = []
+    windows: Count = DEFAULT_WINDOWS
+    step: Annotated[Count | None, Meta(description="Points between cut-offs; by default the horizon.")] = None
+    season: Annotated[Count, Meta(description="Points in a cycle, for MASE and seasonal naive.")] = 1
+    known_ahead: Annotated[list[str], Meta(description="Past covariates that the model may see over a window.")] = []
+
+
+class AnomaliesBody(Question, kw_only=True):
+    horizon: Annotated[Count, Meta(description="Points forecast at a time.")] = DEFAULT_HORIZON
+    coverage: Annotated[Level | None, Meta(description="The share of normal points inside the interval.")] = None
+    warmup: Annotated[Count | None, Meta(description="Points at the start that are only history.")] = None
+    known_ahead: Annotated[list[str], Meta(description="Past covariates that the model may see ahead.")] = []
+
+
+class DevicesBody(Body):
+    devices: list[str | int] = []
+
+
+class RegistrationBody(Body):
+    id: str
+    source: Annotated[str, Meta(description="A folder on the node's host, or hf://owner/name.")]
+
+
+class Score(TypedDict):
+    """null where a measure has nothing to go on."""
+
+    mase: float | None
+    quantile_loss: float | None
+    coverage: float | None
+    points: int
+
+
+class ScoredWindows(Score):
+    """One model on one series. `cutoffs` counts the points before each window, and the arrays have a row for each."""
+
+    model: str
+    id: str | None
+    cutoffs: list[int]
+    actual: Floats
+    forecast: Floats
+    quantiles: dict[float, Floats]
+
+
+class BacktestReply(TypedDict):
+    scores: dict[str, Score]
+    backtests: list[ScoredWindows]
+
+
+class AnomaliesReply(TypedDict):
+    anomalies: list[Anomalies]
+
+
+class DevicesReply(TypedDict):
+    """The kind of each device, by id."""
+
+    devices: dict[str, str]
+
+
+class HealthReply(TypedDict):
+    alive: bool
+    ready: bool
+    reason: str
