@@ -37,6 +37,14 @@ def linear_shapes(name: str, outputs: int, inputs: int, bias: bool = True) -> di
     return {f"{name}.weight": (outputs, inputs)} | ({f"{name}.bias": (outputs,)} if bias else {})
 
 
+def residual_block_shapes(name: str, outputs: int, hidden: int, inputs: int) -> dict[str, tuple[int, ...]]:
+    return (
+        linear_shapes(f"{name}.hidden_layer", hidden, inputs)
+        | linear_shapes(f"{name}.output_layer", outputs, hidden)
+        | linear_shapes(f"{name}.residual_layer", outputs, inputs)
+    )
+
+
 def check_tensors(file: Path, expected: Shapes | None) -> None:
     """The file must be whole and, if `expected` is given, hold exactly those floating-point tensors."""
     try:

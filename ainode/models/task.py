@@ -36,6 +36,7 @@ class Question:
     quantiles: tuple[float, ...]
     options: Mapping[str, Any]
     """Every option of the model, typed, with defaults filled in."""
+    tenant: str = ""
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -55,6 +56,13 @@ class Task:
     """[covariates, length], in order of name."""
     future_covariates: Floats | None = None
     """[covariates, horizon], given whenever the past is; NaN where the future is unknown."""
+    salt: str = ""
+    """The series' own `cache_salt`."""
+
+    @property
+    def cache_scope(self) -> bytes:
+        """Tasks share cached work only if this is equal."""
+        return repr((self.question.tenant, self.question.options["cache_salt"], self.salt)).encode()
 
 
 Suggest = Callable[[Callable[[ModelInfo], bool]], str]
@@ -71,6 +79,7 @@ def make_question(
     quantiles: Sequence[object] = (),
     options: Mapping[str, object] | None = None,
     suggest: Suggest = _no_suggestion,
+    tenant: str = "",
 ) -> Question:
     if len(quantiles) > MAX_QUANTILES:
         raise InvalidInput(f"At most {MAX_QUANTILES} quantiles can be asked for at once.", "quantiles")
@@ -78,6 +87,7 @@ def make_question(
         parsed("horizon", _horizon, horizon),
         tuple(dict.fromkeys(parsed("quantiles", quantile_level, level) for level in quantiles)),
         _merge_options(info, options or {}, suggest),
+        tenant,
     )
     span = info.capabilities.quantile_range
     for level in question.levels:
@@ -119,7 +129,7 @@ def make_task(info: ModelInfo, question: Question, series: Series, suggest: Sugg
     if series.length > context and np.isnan(targets).all(axis=1).any():
         raise series.error(f"the newest {context} values, which are the ones used, are all missing", "values")
     if not series.past_covariates:
-        return Task(question, targets)
+        return Task(question, targets, salt=series.cache_salt)
 
     if not able.covariates:
         hint = suggest(lambda other: other.capabilities.covariates)
@@ -135,4 +145,5 @@ def make_task(info: ModelInfo, question: Question, series: Series, suggest: Sugg
         targets,
         np.stack([series.past_covariates[name][-context:] for name in names]),
         np.stack([series.future_covariates.get(name, unknown) for name in names]),
+        series.cache_salt,
     )

@@ -1,0 +1,86 @@
+"""A linear map with what usually surrounds it, and the plain implementation that the others are checked against."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Activation = Literal["relu", "silu", "swiglu"]
+
+
+@dataclass(frozen=True)
+class Norm:
+    """LayerNorm if it has a bias, and otherwise RMSNorm, which does not centre."""
+
+    weight: Tensor
+    bias: Tensor | None
+    eps: float
+
+
+@dataclass(frozen=True)
+class Dense:
+    """activation(weight @ norm(x) + bias), in float32 on the host.
+
+    For `swiglu`, `weight` is the gate's rows followed by the value's, and the result is silu(gate) * value.
+    """
+
+    weight: Tensor
+    bias: Tensor | None = None
+    norm: Norm | None = None
+    activation: Activation | None = None
+
+    def folded_weight(self) -> Tensor:
+        return self.weight if self.norm is None else self.weight * self.norm.weight
+
+    def folded_bias(self) -> Tensor | None:
+        """With `folded_weight`, this leaves the norm no parameters of its own."""
+        if self.norm is None or self.norm.bias is None:
+            return self.bias
+        shift = self.weight @ self.norm.bias
+        return shift if self.bias is None else shift + self.bias
+
+
+Linear = Callable[..., Tensor]
+"""`linear(x, residual=None)`: float32 [rows, inputs] to float32 [rows, outputs], plus `residual` if given."""
+
+
+class TorchLinear(ABC):
+    """Only the product runs in a narrow type. Norms, activations and the residual stream stay float32."""
+
+    def __init__(self, dense: Dense) -> None:
+        self.activation = dense.activation
+        self.eps = dense.norm and dense.norm.eps
+        self.centred = dense.norm is not None and dense.norm.bias is not None
+
+    @abstractmethod
+    def product(self, x: Tensor) -> Tensor: ...
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self.eps is not None:
+            x = (F.layer_norm if self.centred else F.rms_norm)(x, x.shape[-1:], eps=self.eps)
+        y = self.product(x)
+        if self.activation == "relu":
+            y = y.relu_()
+        elif self.activation == "silu":
+            y = F.silu(y.float(), inplace=True)
+        elif self.activation == "swiglu":
+            gate, value = y.chunk(2, dim=-1)
+            y = F.silu(gate.float()).mul_(value)
+        return y.float() if residual is None else residual + y
+
+
+class PlainLinear(TorchLinear):
+    def __init__(self, dense: Dense, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(dense)
+        bias = dense.folded_bias()
+        self.weight = dense.folded_weight().to(device, dtype)
+        self.bias = None if bias is None else bias.to(device, dtype)
+
+    def product(self, x: Tensor) -> Tensor:
+        return F.linear(x.to(self.weight.dtype), self.weight, self.bias)

@@ -1,0 +1,63 @@
+"""Chronos-2's network, over packed tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ainode.kernels import Attention, Kernels
+from ainode.models.chronos2 import Chronos2Config
+from ainode.models.weights import Weights
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Attention across variates. In `order`, the tokens of one series at one time lie side by side."""
+
+    order: Tensor
+    attention: Attention
+
+
+class Block:
+    def __init__(self, weights: Weights, kernels: Kernels, name: str, eps: float) -> None:
+        norms = [weights.norm(f"{name}.{part}.layer_norm", eps) for part in range(3)]
+        time, group = f"{name}.0.self_attention", f"{name}.1.self_attention"
+        self.time_qkv = weights.linear(kernels, *(f"{time}.{x}" for x in "qkv"), norm=norms[0])
+        self.time_out = weights.linear(kernels, f"{time}.o")
+        self.group_qkv = weights.linear(kernels, *(f"{group}.{x}" for x in "qkv"), norm=norms[1])
+        self.group_out = weights.linear(kernels, f"{group}.o")
+        # A lone variate gives all its attention to itself, which leaves one matrix of the four.
+        self.lone = kernels.linear(weights[f"{group}.o.weight"] @ weights[f"{group}.v.weight"], norm=norms[1])
+        self.up = weights.linear(kernels, f"{name}.2.mlp.wi", norm=norms[2], activation="relu")
+        self.down = weights.linear(kernels, f"{name}.2.mlp.wo")
+
+    def __call__(self, h: Tensor, time: Attention, groups: Groups | None, last: bool) -> Tensor:
+        mixed = time(self.time_qkv(h), only_wanted=last)
+        h = self.time_out(mixed, h[time.wanted] if last else h)
+        if groups is None:
+            h = self.lone(h, h)
+        else:
+            gathered = h[groups.order]
+            h[groups.order] = self.group_out(groups.attention(self.group_qkv(gathered)), gathered)
+        return self.down(self.up(h), h)
+
+
+class Encoder:
+    def __init__(self, config: Chronos2Config, weights: Weights, kernels: Kernels) -> None:
+        eps = config.norm_eps
+        self.embed = weights.residual_block(kernels, "input_patch_embedding", "relu")
+        self.separator = weights["shared.weight"][1].to(kernels.device)
+        self.blocks = [Block(weights, kernels, f"encoder.block.{i}.layer", eps) for i in range(config.num_layers)]
+        final_norm = weights.norm("encoder.final_layer_norm", eps)
+        self.head = weights.residual_block(kernels, "output_patch_embedding", "relu", final_norm)
+
+    def __call__(
+        self, tokens: Tensor, time: Attention, groups: Groups | None = None, future_groups: Groups | None = None
+    ) -> Tensor:
+        """[tokens, 3 * patch] to [future tokens, levels * patch]. A token of zeros is the separator, [REG]."""
+        h = torch.where(tokens.any(dim=1, keepdim=True), self.embed(tokens), self.separator)
+        for block in self.blocks[:-1]:
+            h = block(h, time, groups, last=False)
+        return self.head(self.blocks[-1](h, time, future_groups, last=True))

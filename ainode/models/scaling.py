@@ -1,0 +1,65 @@
+"""Centring and scaling, in float64 and outside the networks, so that a meter at 1e9 keeps its daily swing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ainode.series import Floats
+
+_CONSTANT_DIVISOR = 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """The mean and standard deviation of each series along the last axis, which they keep with length 1."""
+
+    centre: Floats
+    spread: Floats
+    """Never zero."""
+    constant: NDArray[np.bool_]
+
+    @staticmethod
+    def of(values: Floats, ddof: int = 0, epsilon: float = 0.0) -> Scale:
+        """NaN is left out, and a series with nothing else gets centre 0 and spread 1."""
+        known = ~np.isnan(values)
+        count = known.sum(axis=-1, keepdims=True)
+        low, high = np.fmin.reduce(values, axis=-1, keepdims=True), np.fmax.reduce(values, axis=-1, keepdims=True)
+        constant = low == high
+        # Within [-1, 1] around the middle of the range, neither sums nor squares can overflow or vanish.
+        middle = np.where(count > 0, np.where(constant, low, low / 2 + high / 2), 0.0)
+        radius = np.where(high / 2 > low / 2, high / 2 - low / 2, 1.0)
+        unit = np.where(known, (values - middle) / radius, 0.0)
+        mean = unit.sum(axis=-1, keepdims=True) / np.maximum(count, 1)
+        variance = np.square((unit - mean) * known).sum(axis=-1, keepdims=True) / np.maximum(count - ddof, 1)
+        spread = np.where(count > 0, np.sqrt(variance) * radius + epsilon, 1.0)
+        return Scale(middle + mean * radius, np.where(spread > 0, spread, _CONSTANT_DIVISOR), constant)
+
+    def apply(self, values: Floats) -> Floats:
+        return (values - self.centre) / self.spread
+
+    def undo(self, scaled: NDArray[Any], hold_constant: bool = True) -> Floats:
+        """Back to the series' units. Whatever a network made of a constant series, it stays that constant."""
+        spread = np.where(self.constant, 0.0, self.spread) if hold_constant else self.spread
+        return np.asarray(scaled * spread + self.centre)
+
+
+UNSCALED = Scale(np.zeros(1), np.ones(1), np.zeros(1, bool))
+
+
+def fill_gaps(values: Floats) -> Floats:
+    """One series without NaN: straight lines across gaps, and the nearest value beyond the ends."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    known = np.flatnonzero(~missing)
+    return np.interp(np.arange(len(values)), known, values[known])
+
+
+def complete_history(values: Floats, min_length: int = 1) -> Floats:
+    """For a model that knows no missing values: drop the leading ones, down to `min_length`, and fill the rest."""
+    first = int(np.argmin(np.isnan(values)))
+    return fill_gaps(values[max(0, min(first, len(values) - min_length)) :])

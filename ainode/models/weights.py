@@ -1,0 +1,52 @@
+"""A checkpoint's tensors, read one at a time so that only their packed form stays in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from ainode.errors import InvalidModel
+from ainode.kernels import Kernels, Linear, Norm
+from ainode.kernels.linear import Activation
+
+
+class Weights:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        with safe_open(file, "pt") as tensors:
+            self.names = set(tensors.keys())
+
+    def __getitem__(self, name: str) -> Tensor:
+        # A copy, from a mapping that ends here: a loaded model must outlive its file and not keep it resident.
+        with safe_open(self.file, "pt") as tensors:
+            tensor: Tensor = tensors.get_tensor(name).to(torch.float32, copy=True)
+        if not tensor.sum().isfinite():
+            raise InvalidModel(f"Tensor {name} in {self.file} holds values that are not finite.")
+        return tensor
+
+    def bias(self, name: str) -> Tensor | None:
+        return self[f"{name}.bias"] if f"{name}.bias" in self.names else None
+
+    def norm(self, name: str, eps: float) -> Norm:
+        return Norm(self[f"{name}.weight"], self.bias(name), eps)
+
+    def linear(
+        self, kernels: Kernels, *names: str, norm: Norm | None = None, activation: Activation | None = None
+    ) -> Linear:
+        """The named maps of one input, fused into one product whose outputs lie side by side."""
+        biases = [bias for name in names if (bias := self.bias(name)) is not None]
+        weight = torch.cat([self[f"{name}.weight"] for name in names])
+        return kernels.linear(weight, torch.cat(biases) if biases else None, norm, activation)
+
+    def residual_block(
+        self, kernels: Kernels, name: str, activation: Activation, norm: Norm | None = None
+    ) -> Callable[[Tensor], Tensor]:
+        """output_layer(activation(hidden_layer(x))) + residual_layer(x), with which patches enter and leave."""
+        hidden = self.linear(kernels, f"{name}.hidden_layer", norm=norm, activation=activation)
+        output = self.linear(kernels, f"{name}.output_layer")
+        shortcut = self.linear(kernels, f"{name}.residual_layer", norm=norm)
+        return lambda x: output(hidden(x), shortcut(x))
