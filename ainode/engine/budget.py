@@ -1,0 +1,96 @@
+"""How much a model may do in one step, and hold between steps, from measurements made when it was loaded."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ainode.engine.resources import HostMemory
+from ainode.errors import LimitExceeded, OutOfMemory
+from ainode.models.base import Model, Row
+from ainode.models.task import make_question, make_task
+from ainode.series import Series
+
+log = logging.getLogger(__name__)
+
+MAX_STEP_TOKENS = 16384
+MAX_ROW_TOKENS = 32768
+"""The stated limit on one series' targets, covariates, context and samples taken together."""
+_PROFILE_HORIZON = 1024
+_PROFILE_MAX_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Profile:
+    token_s: float
+    token_bytes: float
+
+
+def measure(model: Model[Any], memory: HostMemory, step_s: float) -> Profile:
+    """Step the longest context, on more and more rows until a step's fixed costs no longer matter."""
+    info = model.info
+    history = Series(np.sin(np.arange(min(info.capabilities.max_context, 2**16)) / 7))
+    task = make_task(info, make_question(info, min(_PROFILE_HORIZON, history.length)), history)
+    memory.release()
+    before, num_rows = memory.used(), 1
+    memory.reset_peak()
+    while True:
+        rows = [model.prepare(task) for _ in range(num_rows)]
+        num_tokens, start = sum(row.num_tokens for row in rows), time.perf_counter()
+        model.step(rows)
+        seconds, used = time.perf_counter() - start, max(memory.peak() - before, 1)
+        full = num_rows >= _PROFILE_MAX_ROWS or num_tokens * 4 > MAX_STEP_TOKENS or used * 8 > memory.free()
+        if full or seconds > step_s / 4:
+            return Profile(seconds / num_tokens, used / num_tokens)
+        num_rows *= 4
+
+
+def read_profile(file: Path) -> Profile | None:
+    try:
+        return Profile(**{name: float(value) for name, value in json.loads(file.read_text()).items()})
+    except (OSError, ValueError, TypeError, AttributeError):
+        return None
+
+
+def write_profile(file: Path, profile: Profile) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(asdict(profile)))
+    except OSError as error:
+        log.warning("The model will be measured again at the next start, since %s cannot be written: %s", file, error)
+
+
+class Budget:
+    """Of the working memory, half is for a step's activations, a quarter for KV state and a quarter for caches."""
+
+    def __init__(self, profile: Profile, step_s: float, free_bytes: int, usage_ratio: float, margin: float) -> None:
+        self.token_s, self._step_s = profile.token_s, step_s
+        self._token_bytes, self._free_bytes = profile.token_bytes * margin, free_bytes
+        working_bytes = free_bytes * usage_ratio
+        self._max_tokens = min(MAX_STEP_TOKENS, working_bytes / 2 / self._token_bytes)
+        self.state_bytes = self.cache_bytes = int(working_bytes / 4)
+
+    @property
+    def step_tokens(self) -> int:
+        return max(1, int(min(self._max_tokens, self._step_s / self.token_s)))
+
+    def observe(self, num_tokens: int, seconds: float) -> None:
+        """Follow the real speed. Small steps say little about it, being mostly fixed costs."""
+        if 2 * num_tokens >= self.step_tokens:
+            self.token_s += 0.3 * (seconds / num_tokens - self.token_s)
+
+    def check(self, row: Row) -> None:
+        """Refuse a series that could not run even alone."""
+        advice = "Use fewer targets, covariates or samples, or a shorter context_length."
+        if row.num_tokens > MAX_ROW_TOKENS:
+            problem = f"This series comes to {row.num_tokens} tokens in one step, and the limit is {MAX_ROW_TOKENS}."
+            raise LimitExceeded(f"{problem} {advice}", "series")
+        if (needed := row.num_tokens * self._token_bytes + row.state_bytes) > self._free_bytes:
+            problem = f"This series needs {needed / 2**20:.0f} MiB, and {self._free_bytes / 2**20:.0f} MiB are free."
+            raise OutOfMemory(f"{problem} {advice}", "series")

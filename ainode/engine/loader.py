@@ -1,0 +1,101 @@
+"""Brings a pool's device up, and models onto it."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ainode import __version__
+from ainode.engine.budget import Budget, Profile, measure, read_profile, write_profile
+from ainode.engine.messages import LoadFailed, PoolConfig, Ready
+from ainode.engine.resources import CudaMemory, HostMemory, container_processors, keep_freed_memory
+from ainode.errors import AinodeError, InvalidModel, OutOfMemory
+from ainode.models import architectures
+from ainode.models.base import Checkpoint, Model
+from ainode.models.prefix_cache import PrefixCache
+
+if TYPE_CHECKING:
+    from ainode.kernels import Kernels
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resident:
+    key: str
+    model: Model[Any]
+    budget: Budget
+    num_bytes: int
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # On the CPU, torch raises a plain RuntimeError.
+    return isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "can't allocate memory"))
+
+
+class Loader:
+    def __init__(self, config: PoolConfig) -> None:
+        self.config = config
+        self.kernels: Kernels | None = None
+        self.memory = HostMemory(config.memory_limit_bytes)
+        self.ready = Ready("statistical libraries", num_gpus=0)
+        if config.device is None:
+            os.nice(19)  # A slow fit must not take the processor from a neural forecast.
+            return
+
+        import torch
+
+        from ainode.kernels import choose_kernels
+
+        keep_freed_memory()
+        torch.set_num_threads(config.threads or max(1, int(min(torch.get_num_threads(), container_processors()))))
+        if torch.device(config.device).type == "cuda":
+            torch.cuda.set_device(config.device)
+            self.memory = CudaMemory(config.device, config.memory_limit_bytes)
+        self.kernels = choose_kernels(config.device, config.precision)
+        description = f"{self.kernels.precision} on {self.kernels.name}, {torch.get_num_threads()} threads"
+        self.ready = Ready(description, torch.cuda.device_count())
+
+    def load(self, key: str, checkpoint: Checkpoint) -> Resident | LoadFailed:
+        """Runs beside the pool's loop, which goes on serving."""
+        try:
+            needed = int(checkpoint.weights.stat().st_size * self.config.extra_memory_ratio) if checkpoint.folder else 0
+            if needed > (free := self.memory.free()):
+                problem = f"The model needs {needed / 2**20:.0f} MiB to load, and {free / 2**20:.0f} MiB are free."
+                return LoadFailed(key, OutOfMemory(problem), missing_bytes=needed - free)
+            return self._load(key, checkpoint)
+        except AinodeError as error:
+            return LoadFailed(key, type(error)(error.message, error.field))
+        except Exception as error:
+            log.exception("Loading failed")
+            kind = OutOfMemory if is_out_of_memory(error) else InvalidModel
+            return LoadFailed(key, kind(f"The model could not be loaded: {type(error).__name__}: {error}"))
+        finally:
+            self.memory.release()
+
+    def _load(self, key: str, checkpoint: Checkpoint) -> Resident:
+        config, before = self.config, self.memory.used()
+        model = architectures()[checkpoint.architecture].load(checkpoint, self.kernels)
+        profile = self._profile(model, checkpoint)
+        self.memory.release()
+        budget = Budget(
+            profile, config.step_s, self.memory.free(), config.memory_usage_ratio, config.extra_memory_ratio
+        )
+        if cache_bytes := min(config.prefix_cache_bytes, budget.cache_bytes):
+            model.prefix_cache = PrefixCache(cache_bytes)
+        return Resident(key, model, budget, max(0, self.memory.used() - before))
+
+    def _profile(self, model: Model[Any], checkpoint: Checkpoint) -> Profile:
+        if self.kernels is None:
+            return Profile(token_s=self.config.step_s, token_bytes=1)  # The node hands over one fit at a time.
+        if self.config.profile_dir is None:
+            return measure(model, self.memory, self.config.step_s)
+        setup = repr((checkpoint.architecture, checkpoint.config, self.config.device, self.ready.kernels, __version__))
+        file = self.config.profile_dir / f"{hashlib.sha256(setup.encode()).hexdigest()[:24]}.json"
+        if (profile := read_profile(file)) is None:
+            profile = measure(model, self.memory, self.config.step_s)
+            write_profile(file, profile)
+        return profile

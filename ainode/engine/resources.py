@@ -1,0 +1,116 @@
+"""The memory and processors that a pool really has: the device's, the host's or its container's."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import math
+import os
+import re
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_libc = ctypes.CDLL(None)
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def _field(file: Path, name: str) -> int | None:
+    match = re.search(rf"^{name}:?\s+(\d+)", _read(file), re.MULTILINE)
+    return int(match[1]) if match else None
+
+
+def _own_cgroups(root: Path) -> list[Path]:
+    """This process's control group and those above it, any of which may set a limit."""
+    own = re.search(r"^0::/(.*)$", _read(Path("/proc/self/cgroup")), re.MULTILINE)
+    path = Path(own[1] if own else "")
+    return [root / each for each in (path, *path.parents)]
+
+
+def container_free_bytes(root: Path = _CGROUPS) -> float:
+    places = [(group, "memory.max", "memory.current", "inactive_file") for group in _own_cgroups(root)]
+    places.append((root / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"))
+    free = math.inf
+    for group, limit_file, usage_file, reclaimable in places:
+        limit, usage = _read(group / limit_file).strip(), _read(group / usage_file).strip()
+        if limit.isdigit() and usage.isdigit():
+            free = min(free, int(limit) - int(usage) + (_field(group / "memory.stat", reclaimable) or 0))
+    return free
+
+
+def container_processors(root: Path = _CGROUPS) -> float:
+    quotas = [_read(group / "cpu.max").split() for group in _own_cgroups(root)]
+    quotas.append([_read(root / "cpu" / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")])
+    return min((int(each[0]) / int(each[1]) for each in quotas if each and each[0].isdigit()), default=math.inf)
+
+
+class HostMemory:
+    """Without /proc, as on macOS, use reads as zero and all of the machine's memory as free."""
+
+    def __init__(self, limit_bytes: int = 0) -> None:
+        self.limit_bytes = limit_bytes or math.inf
+
+    def used(self) -> int:
+        return (_field(Path("/proc/self/status"), "VmRSS") or 0) * 1024
+
+    def free(self) -> int:
+        return int(max(0, min(self._free_on_device(), self.limit_bytes - self.used())))
+
+    def reset_peak(self) -> None:
+        try:
+            Path("/proc/self/clear_refs").write_text("5")
+        except OSError:
+            return  # The peak then includes what came before, which errs on the safe side.
+
+    def peak(self) -> int:
+        return (_field(Path("/proc/self/status"), "VmHWM") or 0) * 1024
+
+    def release(self) -> None:
+        """Hand what has been freed back to the system."""
+        gc.collect()
+        if hasattr(_libc, "malloc_trim"):
+            _libc.malloc_trim(0)
+
+    def _free_on_device(self) -> float:
+        available_kib = _field(Path("/proc/meminfo"), "MemAvailable")
+        if available_kib is None:
+            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return min(available_kib * 1024, container_free_bytes())
+
+
+class CudaMemory(HostMemory):
+    def __init__(self, device: str, limit_bytes: int = 0) -> None:
+        import torch
+
+        super().__init__(limit_bytes)
+        self._cuda, self._device = torch.cuda, device
+
+    def used(self) -> int:
+        return self._cuda.memory_allocated(self._device)
+
+    def reset_peak(self) -> None:
+        self._cuda.reset_peak_memory_stats(self._device)
+
+    def peak(self) -> int:
+        return self._cuda.max_memory_allocated(self._device)
+
+    def release(self) -> None:
+        super().release()
+        self._cuda.empty_cache()
+
+    def _free_on_device(self) -> float:
+        return self._cuda.mem_get_info(self._device)[0] + self._cuda.memory_reserved(self._device) - self.used()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse a step's buffers, instead of unmapping them and faulting them in again on the next."""
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(mmap_threshold, 32 * 2**20)
+        _libc.mallopt(trim_threshold, 256 * 2**20)
+        _libc.mallopt(arena_max, 1)  # Only the main arena can be trimmed when a model is unloaded.
