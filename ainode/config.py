@@ -133,7 +133,7 @@ class Settings:
     inference_extra_memory_ratio: float = _setting(1.2, number(above=0))
 
     request_timeout_s: float = _setting(60.0, _seconds)
-    step_timeout_s: float = _setting(60.0, _seconds)
+    step_timeout_s: float = _setting(20.0, _seconds)
     load_timeout_s: float = _setting(900.0, _seconds)
     drain_timeout_s: float = _setting(20.0, _seconds)
     max_queued_requests: int = _setting(512, _count)

@@ -10,6 +10,8 @@ class AinodeError(Exception):
 
     code: ClassVar[str] = "internal"
     http_status: ClassVar[int] = 500
+    counted = False
+    """Whether a node has put it in its metrics."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)

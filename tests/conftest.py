@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.nodes import running_node
+from tests.support.server import server  # noqa: F401
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -25,3 +28,10 @@ def private_home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("IOTDB_AINODE_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(scope="session")
+async def node(tmp_path_factory):
+    """A float32 node with the tiny checkpoints and no caches, shared by all tests that leave it as they found it."""
+    async with running_node(tmp_path_factory.mktemp("node")) as started:
+        yield started

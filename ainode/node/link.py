@@ -1,0 +1,87 @@
+"""The node's hold on one life of a pool, and the local kind: a child process behind a socket."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from ainode.engine.messages import FRAME_HEADER, FromPool, PoolConfig, ToPool, frame
+
+
+class Link(Protocol):
+    async def run(self, receive: Callable[[FromPool], None]) -> str:
+        """Start the pool and pass its messages on, in order, until it ends. Returns how it ended.
+
+        When this returns, raises or is cancelled, the pool is gone.
+        """
+
+    def send(self, messages: Sequence[ToPool]) -> None:
+        """Never blocks or raises. Called only once the pool has said `Ready`."""
+
+
+class ChildProcess(asyncio.Protocol):
+    """It is started as a module, not through multiprocessing, so the user's script needs no main guard."""
+
+    def __init__(self, config: PoolConfig) -> None:
+        self._config = config
+        self._buffer = bytearray()
+        self._closed = asyncio.Event()
+        self.pid: int | None = None
+
+    async def run(self, receive: Callable[[FromPool], None]) -> str:
+        self._receive = receive
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                process = self._spawn(theirs.fileno())
+            self.pid = process.pid
+            try:
+                loop = asyncio.get_running_loop()
+                self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours.dup())
+                self._transport.write(frame(self._config))
+                await self._closed.wait()
+            finally:
+                process.kill()
+                while process.poll() is None:
+                    await asyncio.sleep(0.01)
+        code = process.returncode
+        return f"it exited with status {code}" if code >= 0 else f"it ended on {signal.Signals(-code).name}"
+
+    def send(self, messages: Sequence[ToPool]) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame(list(messages)))
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= FRAME_HEADER.size:
+            end = FRAME_HEADER.size + FRAME_HEADER.unpack_from(buffer)[0]
+            if len(buffer) < end:
+                return
+            message = pickle.loads(buffer[FRAME_HEADER.size : end])
+            del buffer[:end]
+            self._receive(message)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed.set()
+
+    def _spawn(self, descriptor: int) -> subprocess.Popen[bytes]:
+        # numpy's own threads would only compete with torch's.
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        if self._config.device is None:
+            environment["OMP_NUM_THREADS"] = "1"
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "ainode.engine", str(descriptor)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env=environment,
+            pass_fds=[descriptor],
+            process_group=0,  # Ctrl-C, or a signal to the node's group, must leave it to finish the drain.
+        )

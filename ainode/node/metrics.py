@@ -1,0 +1,65 @@
+"""What a node counts. Labels are model ids from the catalogue and fixed words, never a caller's text."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from ainode.engine.messages import StepDone
+from ainode.errors import AinodeError
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_ROWS = tuple(2**power for power in range(11))
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        own: dict[str, Any] = {"namespace": "ainode", "registry": self.registry}
+        model = ["model"]
+        self.queue_depth = Gauge("queue_depth", "Requests accepted and not yet ended", **own)
+        self.queued_bytes = Gauge("queued_bytes", "Size of those requests and their answers", **own)
+        self.requests = Counter("requests", "Requests accepted", **own)
+        self.restarts = Counter("pool_restarts", "Pools that died or were stuck, and were replaced", ["device"], **own)
+        self._errors = Counter("errors", "Requests refused, failed or abandoned", ["code"], **own)
+        self._hits = Counter("cache_hits", "Series that found their work done or under way", ["cache"], **own)
+        self._misses = Counter("cache_misses", "Series that did not", ["cache"], **own)
+        per_model = (
+            Counter("steps", "Steps run", model, **own),
+            Counter("shared_steps", "Steps that held more than one request", model, **own),
+            Counter("rows", "Series in all steps", model, **own),
+            Counter("tokens", "Tokens in all steps", model, **own),
+            Histogram("batch_size", "Series in a step", model, buckets=_ROWS, **own),
+            Histogram("step_seconds", "Time of a step", model, buckets=_SECONDS, **own),
+            Histogram("wait_seconds", "Time in a pool before a series' first step", model, buckets=_SECONDS, **own),
+        )
+        self._of_model = cache(lambda name: [each.labels(name) for each in per_model])
+        self._lookups = cache(lambda name, hit: (self._hits if hit else self._misses).labels(name))
+
+    def count_step(self, model: str, step: StepDone) -> None:
+        steps, shared_steps, rows, tokens, batch_size, step_seconds, wait_seconds = self._of_model(model)
+        steps.inc()
+        shared_steps.inc(step.num_calls > 1)
+        rows.inc(step.num_rows)
+        tokens.inc(step.num_tokens)
+        batch_size.observe(step.num_rows)
+        step_seconds.observe(step.seconds)
+        for seconds in step.waits_s:
+            wait_seconds.observe(seconds)
+        if step.prefix_hits or step.prefix_misses:
+            self.count_lookup("prefix", True, step.prefix_hits)
+            self.count_lookup("prefix", False, step.prefix_misses)
+
+    def count_lookup(self, name: str, hit: bool, times: int = 1) -> None:
+        self._lookups(name, hit).inc(times)
+
+    def count_error(self, error: AinodeError) -> None:
+        """An error counts once, however many layers report it on its way out."""
+        if not error.counted:
+            error.counted = True
+            self._errors.labels(error.code).inc()
+
+    def value(self, name: str, **labels: str) -> float:
+        return self.registry.get_sample_value(name, labels) or 0.0

@@ -1,0 +1,1 @@
+"""A package, so that a `tests` that some dependency installs cannot take its place."""

@@ -1,0 +1,36 @@
+"""Nodes with the tiny checkpoints, and the direct models to check them against."""
+
+from contextlib import asynccontextmanager
+from functools import cache
+
+from ainode import models
+from ainode.config import Settings
+from ainode.node.catalogue import Catalogue
+from ainode.node.node import Node
+from tests.support.paths import CHRONOS2_TINY, SUNDIAL_TINY, TIMER_TINY
+
+TINY = {"sundial_tiny": SUNDIAL_TINY, "timer_tiny": TIMER_TINY, "chronos2_tiny": CHRONOS2_TINY}
+NO_CACHES = {"result_cache_mib": 0, "prefix_cache_mib": 0, "share_identical_requests": False}
+
+
+def make_home(path):
+    catalogue = Catalogue(Settings(path))
+    for model_id in TINY.keys() - {entry.id for entry in catalogue.entries()}:
+        catalogue.add(model_id, TINY[model_id])
+    return path
+
+
+@cache
+def direct(model_id):
+    return models.load(TINY[model_id], precision="float32")
+
+
+@asynccontextmanager
+async def running_node(path, **settings):
+    # One thread is the fastest for models this small, and leaves a core to the test.
+    node = Node(Settings(make_home(path), **{"precision": "float32", "threads": 1, **NO_CACHES, **settings}))
+    await node.start()
+    try:
+        yield node
+    finally:
+        await node.close()
