@@ -17,7 +17,6 @@ $background || exec "${serve[@]}"
 
 # The node's output is relayed until its ports are open, so that a start that fails is seen to fail.
 # From then on it is thrown away: the node keeps a log of its own.
-set -m
 exec 3< <(trap '' HUP && exec "${serve[@]}" </dev/null 2>&1)
 while IFS= read -r line <&3; do
     echo "$line" >&2

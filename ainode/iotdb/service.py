@@ -93,9 +93,9 @@ class Service:
         if options is None:
             old = call.read(earlier.TEarlierForecastReq)
             options, wants_bare_block = old.optionsUpTo206 or old.optionsOf208 or {}, old.optionsUpTo206 is not None
-        model, block = _required(request.modelId, "modelId"), _required(request.inputData, "inputData")
-        horizon = _required(request.outputLength, "outputLength")
-        result = tsblock.write_block(await self._run(model, block, horizon, options, peer))
+        model, horizon = _required(request.modelId, "modelId"), _required(request.outputLength, "outputLength")
+        series = await self._series(_required(request.inputData, "inputData"))
+        result = tsblock.write_block(await self._run(model, series, horizon, options, peer))
         if wants_bare_block:
             return earlier.TEarlierForecastResp(_SUCCESS, result)
         return rpc.TForecastResp(_SUCCESS, [result])
@@ -108,36 +108,42 @@ class Service:
             if old.windowUpTo206 or old.windowOf201:
                 raise InvalidInput("window=count(...) is not supported. Use head(...), tail(...) or LIMIT.", "window")
             attributes = old.attributesUpTo206 or old.attributesOf201 or {}
-        horizon, options = DEFAULT_OUTPUT_LENGTH, {}
+        named = _required(request.modelId, "modelId")
+        model = self._builtin_of_201(named) if named.startswith("_") else named
+        detector = (await self._node.capabilities(model)).detector
+        series = await self._series(_required(request.dataset, "dataset"))
+
+        horizon = min(DEFAULT_OUTPUT_LENGTH, series.length) if detector else DEFAULT_OUTPUT_LENGTH
+        options = {}
         for name, value in attributes.items():
             if name.lower() in LENGTH_ATTRIBUTES:
                 horizon = parsed(name, _length, value)
             else:
                 options[name] = value
-
-        named = _required(request.modelId, "modelId")
-        model = self._builtin_of_201(named) if named.startswith("_") else named
-        columns = await self._run(model, _required(request.dataset, "dataset"), horizon, options, peer)
+        columns = await self._run(model, series, horizon, options, peer)
         # Up to 2.0.5, IoTDB declares a detector's column INT32 and reads it as such whatever it is sent.
-        wants_int32 = model != named or self._settings.iotdb_version.startswith("2.0.5")
-        as_labels = wants_int32 and (await self._node.capabilities(model)).detector
-        block = tsblock.write_block(columns, tsblock.INT32 if as_labels else tsblock.DOUBLE)
+        as_int32 = detector and (model != named or self._settings.iotdb_version.startswith("2.0.5"))
+        block = tsblock.write_block(columns, tsblock.INT32 if as_int32 else tsblock.DOUBLE)
         return rpc.TInferenceResp(_SUCCESS, [block])
 
-    async def _run(self, model: str, block: bytes, horizon: int, options: Mapping[str, str], peer: str) -> Floats:
-        """The forecast as [columns, horizon]. Several columns are the targets of one series."""
+    async def _series(self, block: bytes) -> Series:
+        """Several columns are the targets of one series."""
+
+        def read() -> Series:
+            return Series(tsblock.read_block(block, self._settings.max_variates, self._settings.max_points))
+
+        # A usual block takes microseconds; a huge one would hold up the heartbeat.
+        return read() if len(block) < MIB else await asyncio.to_thread(read)
+
+    async def _run(self, model: str, series: Series, horizon: int, options: Mapping[str, str], peer: str) -> Floats:
+        """The forecast as [columns, horizon]."""
         limit = self._settings.rpc_max_output_length
         if not 1 <= horizon <= limit:
             kind = LimitExceeded if horizon > limit else InvalidInput
             raise kind(f"Attribute output_length expect value between 1 and {limit}, got {horizon} instead.", "horizon")
-        # A usual block takes microseconds; a huge one would hold up the heartbeat.
-        series = self._series(block) if len(block) < MIB else await asyncio.to_thread(self._series, block)
         timeout_s = self._settings.request_timeout_s
         request = ForecastRequest([series], horizon, model, options=options, timeout_s=timeout_s, client=peer)
         return (await self._node.forecast(request))[0].forecast
-
-    def _series(self, block: bytes) -> Series:
-        return Series(tsblock.read_block(block, self._settings.max_variates, self._settings.max_points))
 
     def _builtin_of_201(self, name: str) -> str:
         """IoTDB 2.0.1 knows the statistical models as _NaiveForecaster, _ARIMA and so on, in any case."""
@@ -175,7 +181,7 @@ class Service:
 
     async def _show_loaded(self, call: Message, peer: str) -> rpc.TShowLoadedModelsResp:
         devices = call.read(rpc.TShowLoadedModelsReq).deviceIdList or ()
-        return rpc.TShowLoadedModelsResp(_SUCCESS, self._node.loaded_models(list(dict.fromkeys(devices))))
+        return rpc.TShowLoadedModelsResp(_SUCCESS, self._node.loaded_models(devices))
 
     async def _show_devices(self, call: Message, peer: str) -> Any:
         if self._before_208:

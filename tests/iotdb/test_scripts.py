@@ -1,0 +1,61 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.paths import ROOT
+from tests.support.wire import Client
+
+
+def run(script, *arguments, **variables):
+    command = [sys.executable] * (script == "iotdb") + [ROOT / "scripts" / script, *arguments]
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.slow
+def test_a_node_is_started_in_the_background_and_stopped(tmp_path):
+    node = {"IOTDB_AINODE_HOME": tmp_path, "AINODE_PYTHON": sys.executable, "AIN_RPC_PORT": 0, "AIN_HTTP_PORT": 0}
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf/iotdb-ainode.properties").write_text("ain_system_dir=elsewhere\n")
+    try:
+        started = run("start-ainode.sh", "-d", **node)
+        assert started.returncode == 0, started.stderr
+        port = int(re.search(r"Thrift on port (\d+)", started.stderr)[1])
+        with Client(port) as client:
+            assert client.forecast("naive_forecaster", [1, 2], 1).tolist() == [2]
+        second = run("start-ainode.sh", "-d", **node)
+        assert (second.returncode, "already running" in second.stderr) == (1, True)
+    finally:
+        stopped = run("stop-ainode.sh", **node)
+    assert (stopped.returncode, stopped.stdout) == (0, f"Stopped the node on {tmp_path}.\n")
+    assert not (tmp_path / "elsewhere/ainode.pid").exists()
+
+
+def test_a_stale_pid_file_stops_nobody(tmp_path):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        (tmp_path / "data/ainode/system").mkdir(parents=True)
+        (tmp_path / "data/ainode/system/ainode.pid").write_text(f"{bystander.pid}\n")
+        stopped = run("stop-ainode.sh", "--home", tmp_path, AINODE_PYTHON=sys.executable)
+    assert (stopped.returncode, stopped.stdout) == (0, f"No node is running on {tmp_path}.\n")
+    assert bystander.returncode == 0
+
+
+def test_booting_iotdb_names_what_is_missing(tmp_path):
+    done = run("iotdb", "start", PATH=tmp_path, AINODE_IOTDB_CACHE=tmp_path)
+    assert (done.returncode, done.stderr.startswith("Java is missing")) == (1, True)
+
+
+def test_the_stubs_are_what_the_idl_gives(tmp_path):
+    stubs = {path.name: path.read_text() for path in (ROOT / "ainode/iotdb/generated").glob("*.py")}
+    compiler = shutil.which("thrift") and subprocess.check_output(["thrift", "--version"], text=True).split()[-1]
+    if f"Thrift Compiler ({compiler})" not in stubs["common.py"]:
+        pytest.skip("needs the version of the Thrift compiler that made the stubs")
+    for folder in ("thrift", "scripts"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "ainode/iotdb").mkdir(parents=True)
+    subprocess.run([tmp_path / "scripts/generate-stubs"], check=True)
+    assert {path.name: path.read_text() for path in (tmp_path / "ainode/iotdb/generated").iterdir()} == stubs

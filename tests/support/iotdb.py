@@ -1,0 +1,104 @@
+"""A real IoTDB cluster, and the answers expected through one. $AINODE_IOTDB_VERSION chooses the release."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from iotdb.Session import Session
+
+from tests.support import statistical
+from tests.support.nodes import direct
+from tests.support.paths import ROOT, skip_outside_ci
+
+CONFIG_NODE = "127.0.0.1:10710"
+WAVE = 10 + np.sin(np.arange(5760) / 7) + np.random.default_rng(0).normal(0, 0.1, 5760)
+
+NEURAL = {"sundial": "sundial_tiny", "timer_xl": "timer_tiny", "chronos2": "chronos2_tiny"}
+"""The checkpoint that stands in for each built-in model."""
+STOCK_TYPES = {"sundial": "sundial", "timer_xl": "timer", "chronos2": "t5"}
+STOCK_TYPES |= dict.fromkeys((*statistical.FORECASTERS, *statistical.DETECTORS), "sktime")
+NOT_REGISTERED = (
+    "1504: Model [unknown] is not registered yet. You can use 'SHOW MODELS' to retrieve the available models."
+)
+NO_DEVICE = "1508: AIDevice ID [999] is not available. You can use 'SHOW AI_DEVICES' to retrieve the available devices."
+
+
+def assert_direct(result, model, values, horizon, truncated=False, **options):
+    """`result` is what the model gives when called directly. IoTDB truncates the forecast of an integer column."""
+    if model in NEURAL:
+        expected = direct(NEURAL[model]).generate(values, horizon, **options).forecast
+    else:
+        expected = statistical.forecast(model, values, horizon, **options)
+    assert np.shape(result) == expected.shape
+    np.testing.assert_allclose(result, expected, atol=1e-3 * np.nanstd(values) + truncated, rtol=0)
+
+
+def eventually(condition, timeout_s=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
+        time.sleep(0.02)
+    return result
+
+
+class Result(NamedTuple):
+    header: list
+    rows: list
+
+    def column(self, name):
+        return np.array([row[self.header.index(name)] for row in self.rows])
+
+
+class Cluster:
+    def start(self, *flags):
+        for program in ("java", "mvn"):
+            if not shutil.which(program):
+                skip_outside_ci(f"a real IoTDB needs `{program}` on the PATH")
+        if version := os.environ.get("AINODE_IOTDB_VERSION"):
+            flags = (*flags, "--version", version)
+        self.version = re.match(r"IoTDB (\S+) is running", _script("start", *flags))[1]
+        self.release = tuple(map(int, re.findall(r"\d+", self.version)))
+        self._compact = "--compact" in flags
+
+    def stop(self):
+        _script("stop")
+
+    @contextmanager
+    def session(self, dialect="tree"):
+        """Gives a function that runs one statement."""
+        session = Session("127.0.0.1", 6667, "root", "root")
+        session.sql_dialect = dialect
+        session.open(self._compact)
+        try:
+            yield lambda statement: _result(session.execute_statement(statement))
+        finally:
+            session.close()
+
+    def sql(self, statement, dialect="tree"):
+        with self.session(dialect) as run:
+            return run(statement)
+
+
+def _script(*arguments):
+    done = subprocess.run([sys.executable, ROOT / "scripts/iotdb", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def _result(data):
+    if data is None:
+        return None
+    header, rows = data.get_column_names(), []
+    while data.has_next():
+        record = data.next()
+        row = [field.get_object_value(field.get_data_type()) for field in record.get_fields()]
+        rows.append([record.get_timestamp(), *row] if len(row) < len(header) else row)
+    data.close_operation_handle()
+    return Result(header, rows)
