@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import threading
 from contextlib import suppress
@@ -153,7 +154,8 @@ class Catalogue:
         except (InvalidModel, OSError) as error:
             log.warning("The registered model %s cannot be served: %s", model_id, error)
             return f"Model [{model_id}] is registered, but cannot be served: {error}"
-        model_type = str(checkpoint.config.get("model_type") or checkpoint.architecture)
+        named = checkpoint.config.get("model_type")
+        model_type = named if isinstance(named, str) and is_model_id(named) else checkpoint.architecture
         architecture = architectures()[checkpoint.architecture]
         return Entry(model_id, model_type, "user_defined", architecture, checkpoint.config, stamp=stamp)
 
@@ -165,7 +167,14 @@ def _is_sound(folder: Path | None) -> bool:
 
 
 def _download(hub_id: str, again: bool = False) -> Path:
-    return [hub.download(hub_id, name, again) for name in FILES][-1].parent
+    config_name, weights_name = FILES
+    config = hub.download(hub_id, config_name, again)
+    # What no architecture reads is refused now, before gigabytes of it are fetched.
+    with suppress(ValueError, AttributeError):
+        parsed = json.loads(config.read_bytes())
+        if not any(each.recognises(parsed) for each in architectures().values()):
+            open_checkpoint(config.parent)
+    return hub.download(hub_id, weights_name, again).parent
 
 
 def _sound_hub_folder(hub_id: str) -> Path:

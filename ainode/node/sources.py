@@ -14,15 +14,15 @@ from ainode.node.store import FILES
 HUB = "hf://"
 MAX_CONFIG_BYTES = 2**20
 
-_is_hub_id = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII).fullmatch
+is_hub_id = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII).fullmatch
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_FILE_URI = re.compile(r"file:(?://(?:localhost)?)?(/.*)", re.IGNORECASE)
+_FILE_URI = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.IGNORECASE)
 
 
 def allowed_hub_id(source: str, settings: Settings) -> str:
     """The owner/name of a source that starts with `HUB`."""
     hub_id = source.removeprefix(HUB).rstrip("/")
-    if not _is_hub_id(hub_id) or ".." in hub_id or "--" in hub_id:
+    if not is_hub_id(hub_id) or ".." in hub_id or "--" in hub_id:
         raise InvalidModel(f"A model on the hub is written hf://owner/name, not {quoted(source)}.", "source")
     allowed = {each.rstrip("/").lower() for each in settings.model_sources}
     if allowed and not allowed & {f"{HUB}{name}".lower() for name in (hub_id, hub_id.partition("/")[0])}:
@@ -42,7 +42,7 @@ def allowed_folder(source: str, settings: Settings) -> Path:
             if not any(path.is_relative_to(root) for root in roots):
                 raise _forbidden(source)
     if not os.path.isdir(folder):
-        hint = f" A model on the hub is written {HUB}{source}." if _is_hub_id(source) else ""
+        hint = f" A model on the hub is written {HUB}{source}." if is_hub_id(source) else ""
         raise InvalidModel(f"{quoted(source, 300)} is not a folder on the node's host.{hint}", "source")
     for name in FILES:
         # A pipe or a device would be read for ever.

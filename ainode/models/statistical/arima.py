@@ -62,6 +62,8 @@ def _check_size(values: Floats, horizon: int, options: Options) -> int:
 
 def _estimate(scaled: Floats, form: dict[str, Any], num_differenced: int, options: Options) -> Any:
     hamilton = options["hamilton_representation"]
+    if hamilton and "t" in form["trend"]:
+        raise InvalidInput("hamilton_representation cannot be used with a trend in time.", "hamilton_representation")
     differenced = options["simple_differencing"] or hamilton  # Hamilton's form has no states for differences.
     model = SARIMAX(
         scaled,
@@ -75,7 +77,11 @@ def _estimate(scaled: Floats, form: dict[str, Any], num_differenced: int, option
         raise InvalidInput(f"start_params must hold {len(names)} numbers: {', '.join(names)}.", "start_params")
     if not names:
         return []
-    search = {"seed": seed_of(options)} if options["method"] == "basinhopping" else {}
+    search = {
+        "basinhopping": {"seed": seed_of(options)},
+        # The default, complex-step derivatives, cannot give this method its Hessian.
+        "ncg": {"optim_complex_step": False},
+    }.get(options["method"], {})
     fit = model.fit(
         start_params=start,
         method=options["method"],

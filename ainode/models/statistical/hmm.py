@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from hmmlearn.base import BaseHMM
 from hmmlearn.hmm import GMMHMM, GaussianHMM
 
 from ainode.errors import LimitExceeded
@@ -21,29 +22,34 @@ MAX_DENSITIES = 5_000_000
 """Points times states times mixture components: a fit holds several arrays of this size."""
 
 
-class _Gaussian(GaussianHMM):  # type: ignore[misc]
+class _Steady(BaseHMM):  # type: ignore[misc]
+    """Overrides the two hooks of hmmlearn's fit at which everyday series make it go wrong."""
+
+    variances: ClassVar[str]
+    """The attribute that holds them."""
+
+    def _init(self, points: Floats, lengths: Any = None) -> None:
+        super()._init(points, lengths)
+        # A random start is often close to a fixed cycle of the states, from which the fit never gets away.
+        for name in ("startprob_", "transmat_"):
+            setattr(self, name, 0.2 * getattr(self, name) + 0.8 / self.n_components)
+
     def _do_mstep(self, stats: Any) -> None:
         super()._do_mstep(stats)
-        _keep_proper(self, "_covars_")
+        # A state that holds one repeated value, or only the last point, would end the fit with NaN.
+        setattr(self, self.variances, np.fmax(np.nan_to_num(getattr(self, self.variances), posinf=1), self.min_covar))
+        self.means_: Floats = np.nan_to_num(self.means_)
+        for name in {"startprob_", "transmat_", "weights_"} & vars(self).keys():
+            rows = getattr(self, name)
+            setattr(self, name, np.where(rows.sum(axis=-1, keepdims=True) > 0.5, rows, 1 / rows.shape[-1]))
 
 
-class _Mixture(GMMHMM):  # type: ignore[misc]
-    def _do_mstep(self, stats: Any) -> None:
-        super()._do_mstep(stats)
-        _keep_proper(self, "covars_")
-        self.weights_: Floats = _as_distributions(self.weights_)
+class _Gaussian(_Steady, GaussianHMM):  # type: ignore[misc]
+    variances = "_covars_"
 
 
-def _keep_proper(model: Any, variances: str) -> None:
-    """A state that holds one repeated value, or only the last point, would otherwise end the fit with NaN."""
-    setattr(model, variances, np.fmax(np.nan_to_num(getattr(model, variances), posinf=1.0), model.min_covar))
-    model.means_ = np.nan_to_num(model.means_)
-    model.startprob_ = _as_distributions(model.startprob_)
-    model.transmat_ = _as_distributions(model.transmat_)
-
-
-def _as_distributions(rows: Floats) -> Floats:
-    return np.where(rows.sum(axis=-1, keepdims=True) > 0.5, rows, 1 / rows.shape[-1])
+class _Mixture(_Steady, GMMHMM):  # type: ignore[misc]
+    variances = "covars_"
 
 
 def gaussian_states(values: Floats, options: Options) -> Floats:

@@ -109,7 +109,8 @@ ARIMA = (
     Option("order", _order, (1, 0, 0)),
     Option("seasonal_order", _seasonal_order, (0, 0, 0, 0)),
     Option("trend", optional(choice("n", "c", "t", "ct"))),
-    Option("method", choice("lbfgs", "bfgs", "newton", "nm", "powell", "cg", "ncg", "basinhopping"), "lbfgs"),
+    # statsmodels also has newton, whose undamped steps leave the valid region on the plainest series.
+    Option("method", choice("lbfgs", "bfgs", "nm", "powell", "cg", "ncg", "basinhopping"), "lbfgs"),
     Option("maxiter", integer(1, 10_000), 50),
     Option("start_params", _numbers),
     Option("out_of_sample_size", integer(0), 0),

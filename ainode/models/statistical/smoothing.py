@@ -44,10 +44,22 @@ def forecast(values: Floats, horizon: int, options: Options) -> Prediction:
     weights = {name: options[name] for name in UNOPTIMIZED if options[name] is not None}
     if not options["optimized"]:
         weights = {name: weight for name, weight in UNOPTIMIZED.items() if used[name]} | weights
-    fit = model.fit(**weights, **{name: options[name] for name in ("optimized", "remove_bias", "use_brute")})
+    fit = model.fit(**weights, optimized=options["optimized"], use_brute=options["use_brute"])
     fitted = {name: fit.params[name] for name in UNOPTIMIZED if used[name]}
-    deviation = np.sqrt(fit.sse / len(values) * _variance_growth(fitted, period or 1, horizon))
-    return Prediction(scale.undo(fit.forecast(horizon)), scale.spread * deviation)
+
+    # From the final state, because statsmodels' own forecast leaves the last point out of every sp-th step.
+    steps = np.arange(1, horizon + 1)
+    slopes = np.cumsum(fitted.get("damping_trend", 1.0) ** steps)
+    mean = fit.level[-1] + slopes * (fit.trend[-1] if trend else 0.0)
+    if period:
+        mean += np.resize(fit.season[-period:], horizon)
+    if options["remove_bias"]:
+        mean += fit.resid.mean()
+    # How much of an error made this many steps earlier is still in the forecast.
+    carried = fitted["smoothing_level"] * (1 + fitted.get("smoothing_trend", 0.0) * slopes)
+    carried += fitted.get("smoothing_seasonal", 0.0) * (steps % (period or 1) == 0)
+    variance = fit.sse / len(values) * np.cumsum(np.concatenate([[1.0], carried[:-1] ** 2]))
+    return Prediction(scale.undo(mean), scale.spread * np.sqrt(variance))
 
 
 def _known_start(options: Options, trend: bool, first: float, centre: float, spread: float) -> dict[str, Any]:
@@ -67,11 +79,3 @@ def _known_start(options: Options, trend: bool, first: float, centre: float, spr
             raise InvalidInput(f"initial_seasonal must hold sp ({period}) numbers.", "initial_seasonal")
         start["initial_seasonal"] = np.array(season or [0.0] * period) / spread
     return start
-
-
-def _variance_growth(weights: dict[str, float], period: int, horizon: int) -> Floats:
-    """Each step's variance over the first step's: an error made j steps earlier still counts with weight c[j]."""
-    lags = np.arange(1, horizon)
-    slope = weights.get("smoothing_trend", 0.0) * np.cumsum(weights.get("damping_trend", 1.0) ** lags)
-    c = weights["smoothing_level"] * (1 + slope) + weights.get("smoothing_seasonal", 0.0) * (lags % period == 0)
-    return np.cumsum(np.concatenate([[1.0], c**2]))

@@ -1,0 +1,78 @@
+"""`ainode models`: look after a home's model store. It is safe beside a node that is running on the same home."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from ainode.node.catalogue import Catalogue
+
+app = typer.Typer(help="List, add, remove and download models.", no_args_is_help=True)
+
+Home = Annotated[Path | None, typer.Option(metavar="DIR", help="The node's home folder.")]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Its configuration, if not the home's own.")]
+ModelId = Annotated[str, typer.Argument(metavar="ID", help="The id that forecasts name the model by.")]
+
+
+def _catalogue(home: Path | None, config: Path | None) -> Catalogue:
+    from ainode.config import load_settings
+    from ainode.node.catalogue import Catalogue
+
+    return Catalogue(load_settings(home, config))
+
+
+@app.command("list")
+def list_models(home: Home = None, config: ConfigFile = None) -> None:
+    """Show the models that can be served. An inactive one is downloaded on first use."""
+    catalogue = _catalogue(home, config)
+    rows = [("ID", "TYPE", "CATEGORY", "STATE", "WEIGHTS")]
+    for entry in catalogue.entries():
+        rows.append((entry.id, entry.model_type, entry.category, catalogue.state(entry.id), entry.hub_id or ""))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@app.command()
+def add(
+    model: ModelId,
+    source: Annotated[str, typer.Argument(help="A folder, or a Hugging Face id such as amazon/chronos-bolt-tiny.")],
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Check a model and copy it into the store."""
+    from ainode.node.sources import HUB, is_hub_id
+
+    if is_hub_id(source) and not os.path.exists(source):
+        source = HUB + source
+    entry = _catalogue(home, config).add(model, source)
+    typer.echo(f"Added {entry.id} ({entry.architecture.name}).")
+
+
+@app.command()
+def remove(model: ModelId, home: Home = None, config: ConfigFile = None) -> None:
+    """Delete a registered model from the store."""
+    _catalogue(home, config).remove(model)
+    typer.echo(f"Removed {model}.")
+
+
+@app.command()
+def pull(
+    models: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Built-in models. With none, the default model.")
+    ] = None,
+    home: Home = None,
+    config: ConfigFile = None,
+) -> None:
+    """Put built-in models' weights into the store, which then works on a host that has no network."""
+    from ainode.forecasts import DEFAULT_MODEL
+
+    catalogue = _catalogue(home, config)
+    by_hub_id = {entry.hub_id: entry.id for entry in catalogue.entries()}
+    for model in [catalogue.get(by_hub_id.get(each, each)).id for each in models or [DEFAULT_MODEL]]:
+        folder = catalogue.pull(model)
+        typer.echo(f"{model} is in {folder}" if folder else f"{model} needs no weights.")
