@@ -24,23 +24,8 @@ MONTHS = "january february march april may june july august september october no
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 MONTH_NUMBERS = {word: number for number, name in enumerate(MONTHS.split(), 1) for word in (name, name[:3], name[:4])}
 FILLER = {word for name in WEEKDAYS.split() for word in (name, name[:3])} | {"st", "nd", "rd", "th", "of", "at", "m"}
-FIELDS = {
-    "Ynn": "ymd",
-    "Ybn": "ymd",
-    "nbY": "dmy",
-    "bnY": "mdy",
-    "nbn": "dmy",
-    "bnn": "mdy",
-    "Yn": "ym",
-    "Yb": "ym",
-    "nY": "my",
-    "bY": "my",
-    "bn": "my",
-    "Yqn": "y-q",
-    "qnY": "-qy",
-    "nqY": "q-y",
-    "Ywn": "y-w",
-}
+SHAPES = "Ynn=ymd Ybn=ymd nbY=dmy bnY=mdy nbn=dmy bnn=mdy Yn=ym Yb=ym nY=my bY=my bn=my Yqn=y-q qnY=-qy nqY=q-y Ywn=y-w"
+FIELDS = dict(pair.split("=") for pair in SHAPES.split())
 """The meaning of a date's words by their shape: Y has four digits, n one or two, and b is a month's name."""
 CLOCK = r"(\d{1,2})(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?)?\s*(?:([ap])\.?m\.?)?"
 PARTS = (

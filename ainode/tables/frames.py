@@ -6,6 +6,7 @@ Every result starts with the input's id and time columns, then `target` where th
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ from ainode.tables.batches import Progress, check_result_size, context_length, c
 from ainode.tables.layout import Layout
 from ainode.tables.panel import Panel
 from ainode.tables.rolling import checked
+
+log = logging.getLogger(__name__)
 
 FIND_ALL = Layout()
 
@@ -57,7 +60,7 @@ async def forecast_frame(
     """
     request = checked(ForecastRequest((), horizon, model, quantiles, options or {}))
     context = context_length(await forecaster(backend, model), request.options)
-    panel = await asyncio.to_thread(Panel, frame, layout, future)
+    panel = await _panel(frame, layout, future)
     shape = (1 + len(request.quantiles), len(panel), panel.targets_per_series, request.horizon)
     check_result_size(shape[0] * shape[1] * shape[2] * shape[3])
     panel.look_ahead(request.horizon)
@@ -89,7 +92,7 @@ async def backtest_frame(
     progress: Progress | None = None,
 ) -> Backtest:
     """`backtest_series` on a frame. `season` follows the frequency by default: 24 for hours, 12 for months."""
-    panel = await asyncio.to_thread(Panel, frame, layout)
+    panel = await _panel(frame, layout)
     result = await backtest_series(
         backend,
         ForecastRequest(panel.all_series(), horizon, quantiles=quantiles, options=options or {}),
@@ -121,7 +124,7 @@ async def detect_anomalies_frame(
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """`actual`, `forecast`, `lower`, `upper`, `score`, `anomaly` for every step: see `detect_anomalies_series`."""
-    panel = await asyncio.to_thread(Panel, frame, layout)
+    panel = await _panel(frame, layout)
     request = ForecastRequest(panel.all_series(), horizon, model, options=options or {})
     found = await detect_anomalies_series(
         backend, request, coverage=coverage, warmup=warmup, known_ahead=panel.known_ahead, progress=progress
@@ -134,6 +137,12 @@ async def detect_anomalies_frame(
 
 def quantile_column(level: float) -> str:
     return f"q{level}"
+
+
+async def _panel(frame: pd.DataFrame, layout: Layout, future: pd.DataFrame | None = None) -> Panel:
+    panel = await asyncio.to_thread(Panel, frame, layout, future)
+    log.info("%s", panel.describe())
+    return panel
 
 
 def _window_rows(panel: Panel, result: SeriesBacktest) -> pd.DataFrame:

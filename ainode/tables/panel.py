@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,8 +16,6 @@ from ainode.tables.calendar import Axis, Calendar
 from ainode.tables.columns import complete, flattened, is_number, listed, read_times, row_namer
 from ainode.tables.layout import Layout, names
 from ainode.tables.rolling import Ints
-
-log = logging.getLogger(__name__)
 
 
 class Panel:
@@ -42,7 +39,6 @@ class Panel:
         self._find_ends(leave_future_rows=bool(self.known_ahead) and future is None)
         self._future = None if future is None else self._index_future(future)
         self._ahead: dict[str, Floats] = {}
-        self._describe([name for name in frame.columns if name not in self.layout.columns])
 
     def __len__(self) -> int:
         return len(self.keys) * self._series_per_group
@@ -64,6 +60,20 @@ class Panel:
             dict(zip(self.covariates, lines[len(targets) :], strict=True)),
             {name: values[index] for name, values in self._ahead.items()},
         )
+
+    def history(self, group: int, target: int) -> pd.Series:
+        """One target of one group, indexed by time."""
+        index = group if self.layout.joint else group * len(self.targets) + target
+        steps = self._firsts[index] + np.arange(self.lengths[index])
+        times = self.calendar.axis.decode(self.calendar.instants(np.full(len(steps), group), steps))
+        return pd.Series(self._gather(group, steps[0], steps[-1] + 1, [self.targets[target]])[0], times)
+
+    def describe(self) -> str:
+        zone = self.calendar.axis.zone
+        roles = {"id": self.ids, "values": self.targets, "covariates": self.covariates}
+        found = "".join(f"; {role} {listed(columns)}" for role, columns in roles.items() if columns)
+        steps = f"{self.calendar.name}{f' in {zone}' if zone else ''}"
+        return f"{len(self):,} series; time {quoted(self.layout.time)}, frequency {steps}{found}"
 
     def all_series(self) -> list[Series]:
         check_result_size(int(self.lengths.sum()) * self.targets_per_series)
@@ -211,13 +221,6 @@ class Panel:
 
     def _subject(self, group: int) -> str:
         return f"Series {quoted(self._labels[group])}" if self.ids else "The series"
-
-    def _describe(self, unused: Sequence[str]) -> None:
-        zone = self.calendar.axis.zone
-        roles = {"id": self.ids, "values": self.targets, "covariates": self.covariates, "not used": unused}
-        found = "".join(f"; {role} {listed(columns)}" for role, columns in roles.items() if columns)
-        steps = f"{self.calendar.name}{f' in {zone}' if zone else ''}"
-        log.info("%d series; time %s, frequency %s%s", len(self), quoted(self.layout.time), steps, found)
 
 
 def _with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:

@@ -1,0 +1,231 @@
+"""What the commands that work on a file share: their flags, their node and their progress bar."""
+
+from __future__ import annotations
+
+import asyncio
+import csv
+import functools
+import inspect
+import logging
+import shlex
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ainode.backend import Backend
+from ainode.config import PRECISIONS, load_settings
+from ainode.errors import InvalidInput
+from ainode.options import choice, parsed, quantile_level, split_options
+from ainode.tables import Layout, Progress
+from ainode.tables.layout import AGGREGATES, DATE_ORDERS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ainode.tables.reading import Dialect
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+QUIET_START_S = 2
+LOG_INTERVAL_S = 5
+
+
+def flag(help: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar)
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet or xlsx; - for standard input.")]
+Model = Annotated[str, flag("See `ainode models list`.", "ID", "--model", "-m")]
+
+
+class FlagLayout(Layout):
+    def spell(self, **settings: object) -> str:
+        flags = {"targets": "target"}
+        words = [(flags.get(name, name.replace("_", "-")), str(value)) for name, value in settings.items()]
+        return " ".join(f"--{name} {shlex.quote(value)}" for name, value in words)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Each field is a flag of every file command."""
+
+    output: Annotated[Path | None, flag(f"Write to a {', '.join(TABLE_SUFFIXES)} file.", "FILE", "--output", "-o")] = (
+        None
+    )
+    plot: Annotated[Path | None, flag(f"Draw the result in a {', '.join(PLOT_SUFFIXES)} file.", "FILE")] = None
+    option: Annotated[list[str] | None, flag("An option of the model, such as seed=1.", "NAME=VALUE")] = None
+    time: Annotated[str | None, flag("The time column.", "COLUMN", "--time")] = None
+    id: Annotated[list[str] | None, flag("The columns that tell series apart; '' for none.", "COLUMNS")] = None
+    target: Annotated[list[str] | None, flag("The columns to forecast.", "COLUMNS")] = None
+    past_covariates: Annotated[list[str] | None, flag("Known up to the last value.", "COLUMNS")] = None
+    future_covariates: Annotated[list[str] | None, flag("Known over the horizon too.", "COLUMNS")] = None
+    joint: Annotated[bool, typer.Option("--joint", help="Let the targets of an id inform each other.")] = False
+    freq: Annotated[str | None, flag("Such as 5min, h, D, B, W, MS or QE.", "FREQUENCY")] = None
+    aggregate: Annotated[str | None, flag(f"For rows on one step: {', '.join(AGGREGATES)}.", "HOW")] = None
+    timezone: Annotated[str | None, flag("Such as Europe/Berlin.", "ZONE")] = None
+    date_order: Annotated[str | None, flag("How to read 01/02/03.", "|".join(DATE_ORDERS))] = None
+    decimal: Annotated[str | None, flag("The decimal mark.", ".|,")] = None
+    encoding: Annotated[str | None, flag("Of text that is not Unicode, such as cp1252.", "NAME")] = None
+    sheet: Annotated[str | None, flag("The worksheet of an xlsx file.", "NAME")] = None
+    url: Annotated[str | None, flag("Use this running node instead of starting one.", "URL", "--url")] = None
+    api_key: Annotated[str | None, typer.Option(envvar="AINODE_API_KEY", metavar="KEY", help="For --url.")] = None
+    precision: Annotated[str | None, flag(f"{', '.join(PRECISIONS)}. [default: auto]", "NAME")] = None
+    home: Annotated[Path | None, flag("Holds the registered models. [default: ~/.local/share/ainode]", "DIR")] = None
+    config: Annotated[Path | None, flag("[default: conf/iotdb-ainode.properties in the home]", "FILE")] = None
+    ray_address: Annotated[str | None, flag("Run the models on this Ray cluster.", "ADDRESS")] = None
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress and no summary.")] = False
+
+    def __post_init__(self) -> None:
+        check_output("--output", self.output, TABLE_SUFFIXES)
+        check_output("--plot", self.plot, PLOT_SUFFIXES)
+        if self.url and (self.precision or self.home or self.config or self.ray_address):
+            raise InvalidInput("A node at --url has its own --precision, --home, --config and --ray-address.", "url")
+
+    @property
+    def options(self) -> dict[str, str]:
+        return split_options(",".join(self.option or ()))
+
+    @property
+    def layout(self) -> Layout:
+        return FlagLayout(
+            time=self.time,
+            id=None if self.id is None else split(self.id),
+            targets=split(self.target),
+            past_covariates=split(self.past_covariates),
+            future_covariates=split(self.future_covariates),
+            joint=self.joint,
+            freq=self.freq,
+            aggregate=self.aggregate,
+            timezone=self.timezone,
+            date_order=self.date_order,
+        )
+
+    @property
+    def dialect(self) -> Dialect:
+        from ainode.tables.reading import Dialect
+
+        return Dialect(self.encoding, self.decimal and parsed("--decimal", choice(".", ","), self.decimal), self.sheet)
+
+
+def file_command(run: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """A Typer command from a coroutine, with the fields of `Shared` as flags in place of its first parameter."""
+    _, *own = inspect.signature(run, eval_str=True).parameters.values()
+    common = inspect.signature(Shared, eval_str=True).parameters
+
+    def command(**given: Any) -> None:
+        shared = Shared(**{name: given.pop(name) for name in common})
+        with _notes_on_stderr(shared.quiet):
+            asyncio.run(run(shared, **given))
+
+    functools.update_wrapper(command, run, ("__name__", "__doc__"), ())
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *common.values())]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+@asynccontextmanager
+async def session(shared: Shared, file: Path, models: list[str]) -> AsyncIterator[tuple[Backend, pd.DataFrame, Layout]]:
+    """A node and the file's table. The node starts, and loads the first model, while the file is read."""
+    for path in (shared.output, shared.plot):
+        if path and path.exists() and file.exists() and path.samefile(file):
+            raise InvalidInput(f"{path} is the input, and would be overwritten.", "output")
+    backend = await open_backend(shared)
+    loading = None
+    try:
+        for model in models:
+            await backend.capabilities(model)
+        if models and not shared.url:
+            loading = asyncio.create_task(backend.load_model(models[0]))
+            await asyncio.sleep(0)
+        frame, layout = await asyncio.to_thread(_read, shared, file)
+        yield backend, frame, layout
+    finally:
+        if loading:
+            loading.cancel()  # If it failed, the forecast has reported why.
+            await asyncio.gather(loading, return_exceptions=True)
+        await backend.close()
+
+
+async def open_backend(shared: Shared) -> Backend:
+    if shared.url:
+        from ainode.api.remote import RemoteNode
+
+        return RemoteNode(shared.url, api_key=shared.api_key)
+    from ainode.node.node import Node
+
+    node = Node(load_settings(shared.home, shared.config, precision=shared.precision, ray_address=shared.ray_address))
+    await node.start()
+    return node
+
+
+@contextmanager
+def progress_bar(shared: Shared) -> Iterator[Progress | None]:
+    """On a terminal, a bar that goes away. In a log, a line now and then."""
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    console = Console(stderr=True)
+    next_line = time.monotonic() + QUIET_START_S
+    bar = Bar(console=console, transient=True, redirect_stdout=False)
+    task = bar.add_task("Forecasting", total=None)
+
+    def report(done: int, total: int) -> None:
+        nonlocal next_line
+        bar.update(task, completed=done, total=total)
+        if not done or time.monotonic() < next_line:
+            return
+        if console.is_terminal:
+            bar.start()  # Not before the first result, so that it does not draw over a download's bar.
+        elif done < total:
+            typer.echo(f"{done:,} of {total:,} forecasts", err=True)
+            next_line = time.monotonic() + LOG_INTERVAL_S
+
+    try:
+        yield None if shared.quiet else report
+    finally:
+        if console.is_terminal:
+            bar.stop()
+
+
+def split(values: list[str] | None) -> list[str]:
+    """A flag may be repeated, or hold a list with commas. Quotes protect a name that has a comma."""
+    return [name.strip() for row in csv.reader(values or ()) for name in row if name.strip()]
+
+
+def levels(spelled: list[str] | None) -> list[float]:
+    return [parsed("--quantiles", quantile_level, level) for level in split(spelled)]
+
+
+def check_output(name: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
+    """Before the work, not after it."""
+    if path and path.suffix.lower() not in suffixes:
+        raise InvalidInput(f"{name} must end in one of {', '.join(suffixes)}, and {path} does not.", "output")
+    if path and not path.parent.is_dir():
+        raise InvalidInput(f"Cannot write {path}: there is no folder {path.parent}.", "output")
+
+
+def _read(shared: Shared, file: Path) -> tuple[pd.DataFrame, Layout]:
+    from ainode.tables.reading import read_table
+
+    return read_table(file, shared.layout, shared.dialect)
+
+
+@contextmanager
+def _notes_on_stderr(quiet: bool) -> Iterator[None]:
+    """What was found in the file is shown, so that a wrong guess does not pass unseen."""
+    notes, handler = logging.getLogger("ainode.tables"), logging.StreamHandler()
+    notes.setLevel(logging.WARNING if quiet else logging.INFO)
+    notes.addHandler(handler)
+    notes.propagate = False
+    try:
+        yield
+    finally:
+        notes.setLevel(logging.NOTSET)
+        notes.removeHandler(handler)
+        notes.propagate = True

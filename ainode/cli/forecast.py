@@ -1,0 +1,48 @@
+"""`ainode forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from ainode.cli.files import File, Model, Shared, file_command, flag, levels, progress_bar, session
+from ainode.forecasts import DEFAULT_MODEL
+
+PLOTTED_QUANTILES = [0.1, 0.9]
+
+
+@file_command
+async def forecast(
+    shared: Shared,
+    file: File,
+    horizon: Annotated[int, flag("How many steps to forecast.", "N")],
+    model: Model = DEFAULT_MODEL,
+    quantiles: Annotated[list[str] | None, flag("Such as 0.1,0.9.", "LEVELS")] = None,
+    future: Annotated[Path | None, flag("The covariates' values over the horizon.", "FILE")] = None,
+) -> None:
+    """Forecast the series in a file, and print CSV."""
+    asked = levels(quantiles)
+    async with session(shared, file, [model]) as (backend, frame, layout):
+        from ainode.tables.frames import forecast_frame, quantile_column
+        from ainode.tables.reading import read_future
+        from ainode.tables.writing import write_table
+
+        only_drawn = []
+        if shared.plot and not asked and (await backend.capabilities(model)).quantile_range:
+            only_drawn = PLOTTED_QUANTILES
+        ahead = None if future is None else read_future(future, layout, shared.dialect)
+        with progress_bar(shared) as progress:
+            result = await forecast_frame(
+                backend,
+                frame,
+                horizon,
+                model=model,
+                quantiles=asked or only_drawn,
+                options=shared.options,
+                layout=layout,
+                future=ahead,
+                progress=progress,
+            )
+    if shared.plot:
+        from ainode.tables.plots import plot_forecast
+
+        plot_forecast(frame, layout, result, f"Forecast by {model}", shared.plot)
+    write_table(result.drop(columns=list(map(quantile_column, only_drawn))), shared.output)

@@ -1,0 +1,137 @@
+"""A delimited text file or a worksheet as blocks of text cells, each row with the number of its line."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from ainode.errors import InvalidInput, quoted
+from ainode.tables.columns import listed
+
+HEAD_ROWS = 200
+BLOCK_CELLS = 500_000
+DELIMITERS = "\t;|,"
+"""A comma comes last, because it also occurs within numbers and dates."""
+
+
+class Cells(Protocol):
+    delimiter: str
+    head: list[list[str]]
+    """The first rows, in which to look for the header."""
+
+    def blocks(self, skip: int, width: int) -> Iterator[pd.DataFrame]:
+        """The rows after the first `skip`, cut or padded to `width` cells."""
+
+
+class TextCells:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            self.compressed = file.read(2) == b"\x1f\x8b"
+        with self._bytes() as file:
+            self.encoding = encoding or json.detect_encoding(file.read(4))
+        with self._text() as text:
+            lines = list(islice(text, HEAD_ROWS))
+        readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS}
+        self.delimiter = max(DELIMITERS, key=lambda mark: _count_even_rows(readings[mark]))
+        if all(re.fullmatch(r"\s*(-?\d+(,\d+)?)?\s*", line) for line in lines[1:]) and "," not in "".join(lines[:1]):
+            self.delimiter = ";"  # One column with decimal commas.
+        self.head = readings[self.delimiter]
+
+    def blocks(self, skip: int, width: int) -> Iterator[pd.DataFrame]:
+        with self._text() as text:
+            for _ in islice(csv.reader(text, delimiter=self.delimiter, skipinitialspace=True), skip):
+                pass
+            try:
+                for block in pd.read_csv(
+                    text,
+                    sep=self.delimiter,
+                    names=range(width),
+                    index_col=False,
+                    dtype=object,
+                    na_filter=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                    chunksize=max(HEAD_ROWS, BLOCK_CELLS // width),
+                ):
+                    yield block.set_axis(block.index + skip + 1)
+            except pd.errors.ParserError as error:
+                if line := re.search(r"in line (\d+)", str(error)):
+                    raise too_many_cells(int(line[1]) + skip) from None
+                if row := re.search(r"string starting at row (\d+)", str(error)):
+                    raise InvalidInput(f"Line {int(row[1]) + skip + 1}: a quotation mark is never closed.") from None
+                raise
+
+    def _bytes(self) -> gzip.GzipFile | io.BufferedReader:
+        return gzip.GzipFile(self.path) if self.compressed else self.path.open("rb")
+
+    def _text(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(self._bytes(), self.encoding)
+
+
+class SheetCells:
+    delimiter = ""
+
+    def __init__(self, path: Path, sheet: str | None) -> None:
+        self.path, self.sheet = path, sheet
+        self.head = list(islice(self._rows(), HEAD_ROWS))
+
+    def blocks(self, skip: int, width: int) -> Iterator[pd.DataFrame]:
+        rows, line = islice(self._rows(), skip, None), skip + 1
+        while block := [(row + [""] * width)[:width] for row in islice(rows, max(HEAD_ROWS, BLOCK_CELLS // width))]:
+            yield pd.DataFrame(block, range(line, line + len(block)), dtype=object)
+            line += len(block)
+
+    def _rows(self) -> Iterator[list[str]]:
+        import openpyxl
+
+        with self.path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):  # They are about styles, which are not read.
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            with closing(book):
+                sheet = self._chosen(book)
+                sheet.reset_dimensions()
+                for row in sheet.iter_rows():
+                    yield list(map(_shown, row))
+
+    def _chosen(self, book: Any) -> Any:
+        """The sheet that was named, or the first that has a table rather than a cover note."""
+        if self.sheet is not None:
+            if self.sheet not in book.sheetnames:
+                raise InvalidInput(f"There is no sheet {quoted(self.sheet)}. The sheets are {listed(book.sheetnames)}.")
+            return book[self.sheet]
+        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        for sheet in visible:
+            rows = sheet.iter_rows(max_row=HEAD_ROWS, values_only=True)
+            if sum(any(re.fullmatch(r"[-\d.,: /]+", str(value)) for value in row) for row in rows) >= 3:
+                return sheet
+        return visible[0]
+
+
+def too_many_cells(line: int) -> InvalidInput:
+    return InvalidInput(f"Line {line} has more cells than the header. A cell that holds the delimiter needs quotes.")
+
+
+def _count_even_rows(rows: list[list[str]]) -> int:
+    """How many of the later rows, clear of any title, have the usual number of cells."""
+    filled = [row for row in rows if row]
+    widths = Counter(len(row) for row in filled[len(filled) // 2 :])
+    return 0 if not widths or widths.most_common(1)[0][0] == 1 else sum(widths.values()) - widths[1]
+
+
+def _shown(cell: Any) -> str:
+    if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))  # An id such as 007.
+    return "" if cell.value is None else str(cell.value)
