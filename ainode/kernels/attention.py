@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,6 +56,12 @@ def wanted_tokens(spans: Sequence[Span]) -> Indices:
     return np.concatenate([np.arange(end - span.num_wanted, end) for span, end in zip(spans, ends, strict=True)])
 
 
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """From pinned memory, the copy to a GPU does not make the host wait."""
+    host = torch.from_numpy(array)
+    return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)
+
+
 class Attention(ABC):
     """Serves every layer of one forward pass."""
 
@@ -94,8 +101,7 @@ class PlainAttention(Attention):
     """The reference: one call of torch's attention for each run of spans of equal shape."""
 
     def __init__(self, spec: AttentionSpec, spans: Sequence[Span], device: torch.device) -> None:
-        positions, wanted = (torch.from_numpy(f(spans)).to(device) for f in (token_positions, wanted_tokens))
-        super().__init__(spec, positions, wanted)
+        super().__init__(spec, upload(token_positions(spans), device), upload(wanted_tokens(spans), device))
         self.runs = [list(run) for _, run in groupby(spans, lambda s: (s.length, s.num_past, s.num_wanted))]
 
     def __call__(self, qkv: Tensor, layer: int = 0, only_wanted: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ainode.kernels.attention import Attention, AttentionSpec, PlainAttention, Span
+from ainode.kernels.attention import Attention, AttentionSpec, PlainAttention, Span, upload
 from ainode.kernels.linear import Activation, Dense, Linear, Norm, PlainLinear
 
 Network = Callable[[Tensor, Attention], Tensor]
@@ -34,11 +34,7 @@ class Kernels:
         return self.make_linear(Dense(weight, bias, norm, activation))
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
-        """An array on the device. From pinned memory, the copy does not make the host wait."""
-        host = torch.from_numpy(array)
-        if self.device.type == "cuda":
-            host = host.pin_memory()
-        return host.to(self.device, non_blocking=True)
+        return upload(array, self.device)
 
     def packed(self, network: Network, spec: AttentionSpec) -> PackedRun:
         """`network` as a function of host tokens and their spans. It must not branch on values."""

@@ -1,5 +1,127 @@
+"""Chooses kernels by trying them: processors differ in what is fast, and some compute narrow types wrongly."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import torch
+
+from ainode.errors import InvalidSetting
+from ainode.kernels.attention import AttentionSpec, Span
+from ainode.kernels.avx2.attention import PackedAttention
+from ainode.kernels.avx2.linear import IntegerLinear
+from ainode.kernels.graphs import with_graphs
 from ainode.kernels.kernels import Kernels, plain_kernels
+from ainode.kernels.linear import Dense, Linear, Norm, PlainLinear
+from ainode.kernels.prepacked import HalfWeightLinear, OneDnnLinear
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = {"float32": 1e-5, "float16": 3e-3, "int16": 3e-3, "bfloat16": 1.5e-2, "int8": 4e-2}
+"""The relative error of one product that rounding explains."""
+_MARGIN = 1.2
+"""A later candidate must be this much faster, so that noise does not change the choice from one start to the next."""
 
 
-def choose_kernels(device: str, precision: str) -> Kernels:
-    return plain_kernels(device)
+@dataclass(frozen=True)
+class Candidate:
+    precision: str
+    name: str
+    make: Callable[[Dense], Linear]
+    auto: bool = True
+
+
+def candidates(device: torch.device) -> list[Candidate]:
+    """The likeliest to win come first."""
+
+    def plain(precision: str, auto: bool) -> Candidate:
+        return Candidate(
+            precision, "plain torch", partial(PlainLinear, device=device, dtype=getattr(torch, precision)), auto
+        )
+
+    if device.type != "cpu":
+        native_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return [plain("bfloat16", native_bfloat16), plain("float16", False), plain("float32", not native_bfloat16)]
+    return [
+        Candidate("int16", "AVX2 kernels", partial(IntegerLinear, bits=16)),
+        Candidate("bfloat16", "oneDNN", partial(OneDnnLinear, dtype=torch.bfloat16)),
+        Candidate("float16", "FBGEMM", HalfWeightLinear),
+        Candidate("float32", "oneDNN", partial(OneDnnLinear, dtype=torch.float32)),
+        plain("float32", auto=True),
+        Candidate("int8", "AVX2 kernels", partial(IntegerLinear, bits=8), auto=False),
+        plain("bfloat16", auto=False),
+        plain("float16", auto=False),
+    ]
+
+
+@cache
+@torch.inference_mode()
+def choose_kernels(device: str = "cpu", precision: str = "auto") -> Kernels:
+    plain = plain_kernels(device)
+    allowed = [
+        each for each in candidates(plain.device) if each.precision == precision or (precision == "auto" and each.auto)
+    ]
+    best = fastest_correct(allowed, plain.device)
+    if best is None:
+        raise InvalidSetting(f"The precision {precision} is not available on the device {device}.", "precision")
+    kernels = replace(plain, precision=best.precision, name=best.name, make_linear=best.make)
+    if plain.device.type == "cuda":
+        return with_graphs(kernels)
+    if plain.device.type == "cpu" and _packed_attention_works(plain):
+        return replace(kernels, attention=PackedAttention)
+    return kernels
+
+
+def fastest_correct(allowed: list[Candidate], device: torch.device) -> Candidate | None:
+    random = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(shape, generator=random) for shape in ((768, 768), (768,), (120, 768)))
+    # A product that saturates shows it on a row that is at full range and agrees in sign with a column.
+    weight[0] = x[0] = 3 * x[0].sign()
+    dense, x = Dense(weight, bias, Norm(torch.ones(768), None, 1e-6)), x.to(device)
+    expected = PlainLinear(dense, device, torch.float32)(x)
+
+    best, best_s, report = None, math.inf, []
+    for candidate in allowed:
+        label = f"{candidate.precision} on {candidate.name}"
+        try:
+            linear = candidate.make(dense)
+            error = float(((linear(x) - expected).norm(dim=1) / expected.norm(dim=1)).max())
+        except Exception as problem:
+            report.append(f"{label}: unavailable ({str(problem).splitlines()[0][:60]})")
+            continue
+        if not error <= TOLERANCE[candidate.precision]:
+            report.append(f"{label}: wrong by {error:.1%}")
+            continue
+        seconds = _seconds(linear, x, give_up_s=4 * best_s)
+        report.append(f"{label}: {seconds * 1e3:.2f} ms")
+        if seconds * _MARGIN < best_s:
+            best, best_s = candidate, seconds
+    log.info("Kernels tried: %s", "; ".join(report))
+    return best
+
+
+def _seconds(linear: Linear, x: torch.Tensor, give_up_s: float) -> float:
+    """The best time for a few rows and for many, which stand for one call and for load."""
+    best = math.inf
+    for attempt in range(8):
+        start = time.perf_counter()
+        for rows in (10, 10, 40, len(x)):
+            float(linear(x[:rows])[0, 0])
+        best = min(best, time.perf_counter() - start)
+        if attempt and best > give_up_s:
+            break
+    return best
+
+
+def _packed_attention_works(plain: Kernels) -> bool:
+    spec, spans = AttentionSpec(2, 16, 0.25, causal=True, rope_theta=100.0), [Span(19), Span(3)]
+    qkv = torch.randn(22, 3 * spec.width, generator=torch.Generator().manual_seed(0))
+    try:
+        return torch.allclose(PackedAttention(spec, spans)(qkv), plain.attention(spec, spans)(qkv), atol=1e-5)
+    except OSError:
+        return False
