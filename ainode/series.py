@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping, Sized
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,10 +32,10 @@ class Series:
         id: str | None = None,
         past_covariates: Mapping[str, Any] | None = None,
         future_covariates: Mapping[str, Any] | None = None,
-        cache_salt: str = "",
+        cache_salt: str | None = "",
     ) -> None:
         self.id = None if id is None else str(id)
-        self.cache_salt = str(cache_salt)
+        self.cache_salt = "" if cache_salt is None else str(cache_salt)
         self.values = self._numbers(values, "values", max_dimensions=2)
         if self.values.size == 0:
             raise self.error("the series is empty", "values")
@@ -77,24 +80,17 @@ class Series:
             return {}
         if not hasattr(given, "items"):
             raise self.error(f"{field} must map names to values", field)
-        return {
-            str(name): self._numbers(values, field, label=f"covariate {quoted(name)}") for name, values in given.items()
-        }
+        covariates = {}
+        for name, values in given.items():
+            if str(name) in covariates:
+                raise self.error(f"two covariates are called {quoted(str(name))}", field)
+            covariates[str(name)] = self._numbers(values, field, label=f"covariate {quoted(name)}")
+        return covariates
 
     def _numbers(self, given: Any, field: str, max_dimensions: int = 1, label: str = "values") -> Floats:
-        # Tensors and pandas objects are told by their methods, so that neither library is imported here.
         try:
-            if hasattr(given, "detach"):
-                given = given.detach().cpu().double().numpy()
-            elif hasattr(given, "iloc"):
-                given = given.to_numpy(dtype=object if given.to_numpy().dtype == object else None)
-                given = np.where(_is_pandas_missing(given), np.nan, given).T if given.dtype == object else given.T
-            elif isinstance(given, np.ma.MaskedArray):
-                given = given.astype(np.float64).filled(np.nan)
-            if np.asarray(given).dtype.kind not in "biufO":
-                raise TypeError("it holds text, dates or complex numbers")
-            array = np.asarray(given, dtype=np.float64)
-        except (TypeError, ValueError, OverflowError) as error:
+            array = _floats(given)
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise self.error(f"{label} must be numbers, in rows of equal length ({str(error)[:120]})", field) from None
         if not 1 <= array.ndim <= max_dimensions:
             wanted = "[length] or [targets, length]" if max_dimensions == 2 else "[length]"
@@ -105,7 +101,43 @@ class Series:
         return array
 
 
-_is_pandas_missing = np.vectorize(lambda value: type(value).__name__ == "NAType", otypes=[bool])
+def _floats(given: Any) -> Floats:
+    # Tensors and tables are told by their attributes, so that neither torch nor pandas is imported here.
+    if hasattr(given, "detach"):
+        given = given.detach().cpu()
+        given = (given.double() if given.is_floating_point() else given).numpy()
+    elif isinstance(given, list | tuple) and given and _has_length(given[0]) and not _has_rows(given[0]):
+        given = [_floats(row) for row in given]
+    array = np.asarray(given)
+    if array.dtype.kind not in "biufO":
+        raise TypeError("it holds text, dates or complex numbers")
+    if isinstance(given, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(given), np.nan, array)
+    if array.dtype == object:
+        array = np.array(list(map(_float, array.flat))).reshape(array.shape)
+    return np.asarray(array.T if hasattr(given, "columns") else array, dtype=np.float64)
+
+
+def _float(value: object) -> float:
+    """Stricter than `float`, which would also read text and durations."""
+    if value is None or type(value).__name__ == "NAType":
+        return math.nan
+    if not isinstance(value, Real | Decimal | np.bool_) or isinstance(value, np.timedelta64):
+        raise TypeError(f"found a value of type {type(value).__name__}")
+    return float(value)
+
+
+def _has_length(given: Any) -> bool:
+    return isinstance(given, Sized) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
+
+
+def _has_rows(given: Any) -> bool:
+    if isinstance(given, Mapping) or hasattr(given, "columns") or not _has_length(given):
+        return False
+    if getattr(given, "ndim", 1) > 1:
+        return True
+    first = next(iter(given), None)
+    return isinstance(first, Series) or _has_length(first)
 
 
 def as_series(given: Any) -> Series:
@@ -120,3 +152,21 @@ def as_series(given: Any) -> Series:
     if "values" not in given:
         raise InvalidInput("A series needs 'values'.", "values")
     return Series(**given)
+
+
+def one_or_many(given: Any) -> Series | list[Series]:
+    """Flat numbers, a `Series` and a mapping of its arguments are one series. Anything made of those is many.
+
+    So the rows of a matrix are separate series, as a list of lists is. `Series(matrix)` makes them targets of one.
+    """
+    if isinstance(given, Iterator):
+        given = list(given)
+    if not _has_rows(given):
+        return as_series(given)
+    many = []
+    for position, item in enumerate(given):
+        try:
+            many.append(as_series(item))
+        except InvalidInput as error:
+            raise InvalidInput(f"At position {position}: {error.message}", error.field) from None
+    return many

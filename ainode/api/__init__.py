@@ -1,0 +1,1 @@
+"""The Python interface, and the client of a running node."""

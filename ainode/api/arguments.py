@@ -1,0 +1,94 @@
+"""Sorts what a Python caller passes into a table or series, a layout and a request."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, fields, replace
+from operator import length_hint
+from typing import Any
+
+from ainode.errors import AinodeError, DeadlineExceeded, InvalidInput, quoted
+from ainode.forecasts import ForecastRequest
+from ainode.options import number, parsed
+from ainode.series import Series, one_or_many
+from ainode.tables import Layout
+
+LAYOUT_KEYWORDS = {"layout", *(each.name for each in fields(Layout))}
+MAX_ITEMS_ON_LOOP = 1000
+"""More points or series are converted in a thread, so that other callers need not wait for them."""
+
+
+@dataclass(frozen=True)
+class Arguments:
+    request: ForecastRequest
+    """Without series if there is a frame."""
+    frame: Any = None
+    layout: Layout = field(default_factory=Layout)
+    single: bool = False
+
+    @property
+    def for_frame(self) -> dict[str, Any]:
+        """What all of `ainode.tables`' frame functions take."""
+        request = self.request
+        return {"frame": self.frame, "horizon": request.horizon, "options": request.options, "layout": self.layout}
+
+    def like_input(self, results: list[Any]) -> Any:
+        return results[0] if self.single else results
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """For work that takes many requests, each of which has only its own deadline on the node."""
+        try:
+            async with asyncio.timeout(self.request.timeout_s):
+                yield
+        except TimeoutError as error:
+            if isinstance(error, AinodeError):
+                raise
+            raise DeadlineExceeded(
+                f"The result was not ready within {self.request.timeout_s:g} s.", "timeout_s"
+            ) from None
+
+
+async def sort_arguments(
+    data: Any, horizon: int, model: str, quantiles: Any, keywords: Mapping[str, Any], future: Any = None
+) -> Arguments:
+    """Of `keywords`, those that are not `timeout_s`, `options`, `layout` or a field of it are options of the model."""
+    options = {name: value for name, value in keywords.items() if value is not None}
+    about_frame = {name: options.pop(name) for name in list(options) if name in LAYOUT_KEYWORDS}
+    timeout_s = parsed("timeout_s", number(above=0), options.pop("timeout_s")) if "timeout_s" in options else None
+    named = options.pop("options", {})
+    if not isinstance(named, Mapping):
+        raise InvalidInput(f"options must map names to values, not be {quoted(named)}.", "options")
+    request = ForecastRequest((), horizon, model_id(model), several(quantiles), {**named, **options}, timeout_s)
+    if hasattr(data, "columns"):
+        if not isinstance(layout := about_frame.pop("layout", Layout()), Layout):
+            raise InvalidInput(f"layout must be an ainode.tables.Layout, not {quoted(layout)}.", "layout")
+        return Arguments(request, _as_frame(data), replace(layout, **about_frame))
+    if about_frame or future is not None:
+        name = next(iter(about_frame), "future")
+        raise InvalidInput(f"{name} is for data frames. Other input takes its id and covariates from a Series.", name)
+    large = length_hint(data) > MAX_ITEMS_ON_LOOP
+    given = await asyncio.to_thread(one_or_many, data) if large else one_or_many(data)
+    single = isinstance(given, Series)
+    return Arguments(replace(request, series=[given] if isinstance(given, Series) else given), single=single)
+
+
+def several(given: Any) -> tuple[Any, ...]:
+    """Where several values can be given, one will do."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def model_id(given: object) -> str:
+    if not isinstance(given, str):
+        raise InvalidInput(f"model must be a model's id, not {quoted(given)}.", "model")
+    return given
+
+
+def _as_frame(table: Any) -> Any:
+    """Arrow and Polars tables convert themselves."""
+    return table.to_pandas() if hasattr(type(table), "to_pandas") else table

@@ -1,0 +1,278 @@
+"""The Python interface: `AsyncForecaster`, and `Forecaster`, which is the same methods made to block."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ainode import tables
+from ainode.api.arguments import model_id, several, sort_arguments
+from ainode.api.loop import LoopThread
+from ainode.backend import Capabilities, ModelStatus
+from ainode.config import load_settings
+from ainode.errors import InvalidSetting
+from ainode.forecasts import DEFAULT_MODEL
+from ainode.tables.anomalies import DEFAULT_HORIZON
+from ainode.tables.backtest import DEFAULT_WINDOWS
+
+if TYPE_CHECKING:
+    from ainode.api.remote import RemoteNode
+    from ainode.node.node import Node
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Devices = str | int | Sequence[str | int]
+CLIENT_SETTINGS = ("api_key", "ca_file")
+
+
+def _on_own_loop(
+    method: Callable[Concatenate[AsyncForecaster, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[AsyncForecaster, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(self: AsyncForecaster, /, *args: P.args, **keywords: P.kwargs) -> T:
+        return await self._thread.call(method(self, *args, **keywords))
+
+    return call
+
+
+class AsyncForecaster:
+    """A node inside this program or, with `url`, a client of a running one. Any thread or event loop may use it.
+
+    An embedded node takes `home`, `config` and every setting by its name without `ain_`, such as `precision` and
+    `ray_address`. A client takes `api_key` and `ca_file`.
+
+    The methods take as `data` a long data frame, one series, or many: see `ainode.series.one_or_many`. Their other
+    keywords are `timeout_s`, the model's options (`seed`, `context_length`, ...) and, for a frame, the fields of
+    `ainode.tables.Layout` (`id`, `time`, `targets`, `freq`, ...).
+    """
+
+    def __init__(self, url: str | None = None, **settings: Any) -> None:
+        self._backend, self._thread = _open(url, {name: value for name, value in settings.items() if value is not None})
+        weakref.finalize(self, self._thread.stop)
+
+    @_on_own_loop
+    async def forecast(
+        self,
+        /,
+        data: Any,
+        horizon: int,
+        *,
+        model: str = DEFAULT_MODEL,
+        quantiles: Sequence[float] = (),
+        future: Any = None,
+        progress: tables.Progress | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """The next `horizon` points: a frame for a frame, a `Forecast` for one series, a list of them for many.
+
+        `future` is a frame of the covariates' values over the horizon. `progress` follows the series of a frame.
+        """
+        given = await sort_arguments(data, horizon, model, quantiles, keywords, future)
+        if given.frame is None:
+            return given.like_input(await self._backend.forecast(given.request))
+        asked: dict[str, Any] = {"model": model, "quantiles": given.request.quantiles, "future": future}
+        async with given.deadline():
+            return await tables.forecast_frame(self._backend, **given.for_frame, **asked, progress=progress)
+
+    def stream(
+        self,
+        /,
+        data: Any,
+        horizon: int,
+        *,
+        model: str = DEFAULT_MODEL,
+        quantiles: Sequence[float] = (),
+        future: Any = None,
+        **keywords: Any,
+    ) -> AsyncGenerator[Any, None]:
+        """`forecast` in pieces, as they are made: frames for a frame, else `Chunk`s. Leaving the loop cancels it."""
+
+        async def pieces() -> AsyncGenerator[Any, None]:
+            given = await sort_arguments(data, horizon, model, quantiles, keywords, future)
+            source: AsyncGenerator[Any, None]
+            if given.frame is None:
+                source = self._backend.stream(given.request)
+            else:
+                from ainode.api.frame_stream import stream_frame
+
+                source = stream_frame(self._backend, given.request, given.frame, given.layout, future)
+            async with aclosing(source):
+                async for piece in source:
+                    yield piece
+
+        return self._thread.relay(pieces())
+
+    @_on_own_loop
+    async def backtest(
+        self,
+        /,
+        data: Any,
+        horizon: int,
+        *,
+        models: str | Sequence[str] = DEFAULT_MODEL,
+        windows: int = DEFAULT_WINDOWS,
+        step: int | None = None,
+        season: int | None = None,
+        quantiles: Sequence[float] = (),
+        progress: tables.Progress | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """Score models, beside seasonal naive, on the last `windows` windows of each series, `step` points apart.
+
+        A frame gives a `Backtest` of frames, and its `season` follows its frequency. Series give a `SeriesBacktest`.
+        """
+        if "model" in keywords:
+            models = keywords.pop("model")
+        given = await sort_arguments(data, horizon, DEFAULT_MODEL, quantiles, keywords)
+        asked: dict[str, Any] = {"models": list(map(model_id, several(models))), "windows": windows, "step": step}
+        async with given.deadline():
+            if given.frame is None:
+                asked["season"] = 1 if season is None else season
+                return await tables.backtest_series(self._backend, given.request, **asked, progress=progress)
+            asked |= {"season": season, "quantiles": given.request.quantiles}
+            return await tables.backtest_frame(self._backend, **given.for_frame, **asked, progress=progress)
+
+    @_on_own_loop
+    async def detect_anomalies(
+        self,
+        /,
+        data: Any,
+        *,
+        model: str = DEFAULT_MODEL,
+        horizon: int = DEFAULT_HORIZON,
+        coverage: float | None = None,
+        warmup: int | None = None,
+        progress: tables.Progress | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """Flag the points outside the interval that was forecast for them, `horizon` points at a time.
+
+        A frame gives a frame, one series an `Anomalies`, and many a list of them. The interval should hold the share
+        `coverage` of normal points. The first `warmup` points are only history.
+        """
+        given = await sort_arguments(data, horizon, model, (), keywords)
+        asked: dict[str, Any] = {"coverage": coverage, "warmup": warmup, "progress": progress}
+        async with given.deadline():
+            if given.frame is None:
+                return given.like_input(await tables.detect_anomalies_series(self._backend, given.request, **asked))
+            return await tables.detect_anomalies_frame(self._backend, **given.for_frame, **asked, model=model)
+
+    @_on_own_loop
+    async def models(self) -> list[ModelStatus]:
+        """Every model, with its state and the devices that it is loaded on."""
+        return await self._backend.models()
+
+    @_on_own_loop
+    async def capabilities(self, model: str = DEFAULT_MODEL) -> Capabilities:
+        """The context lengths, quantiles and covariates that a model takes."""
+        return await self._backend.capabilities(model_id(model))
+
+    @_on_own_loop
+    async def load_model(self, model: str = DEFAULT_MODEL, devices: Devices = ()) -> None:
+        """Download and load now what the first use would. Devices are `"cpu"` and numbers; by default, the best."""
+        await self._backend.load_model(model_id(model), list(map(str, several(devices))))
+
+    @_on_own_loop
+    async def unload_model(self, model: str, devices: Devices = ()) -> None:
+        """Free a model's memory once its running requests have finished; by default, on every device."""
+        await self._backend.unload_model(model_id(model), list(map(str, several(devices))))
+
+    @_on_own_loop
+    async def register_model(self, model: str, source: str | Path) -> None:
+        """Store under a new id the model in a folder on the node's host, or at `hf://owner/name`."""
+        await self._backend.register_model(model_id(model), str(source))
+
+    @_on_own_loop
+    async def drop_model(self, model: str) -> None:
+        """Unload a registered model and remove it from the store."""
+        await self._backend.drop_model(model_id(model))
+
+    async def close(self) -> None:
+        """Fail the calls under way, and end an embedded node's processes. Garbage collection and exit do so too."""
+        await asyncio.to_thread(self._thread.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _open(url: str | None, settings: dict[str, Any]) -> tuple[Node | RemoteNode, LoopThread]:
+    for name in settings:
+        if url is None and name in CLIENT_SETTINGS:
+            raise InvalidSetting(f"{name} is for a running node, and needs its url.", name)
+        if url is not None and name not in CLIENT_SETTINGS:
+            raise InvalidSetting(f"A node at a url has its own settings, so {name} cannot be given.", name)
+    if url is not None:
+        from ainode.api.remote import RemoteNode
+
+        remote = RemoteNode(str(url), **settings)
+        return remote, LoopThread(remote.close)
+    from ainode.node.node import Node
+
+    node = Node(load_settings(**settings))
+    thread = LoopThread(node.close)
+    try:
+        thread.run(node.start())
+    except BaseException:
+        thread.close()
+        raise
+    return node, thread
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncForecaster, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Forecaster, P], T]:
+    @functools.wraps(method)
+    def call(self: Forecaster, /, *args: P.args, **keywords: P.kwargs) -> T:
+        return self._async._thread.run(method(self._async, *args, **keywords))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncForecaster, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Forecaster, P], Generator[T, None, None]]:
+    @functools.wraps(method)
+    def call(self: Forecaster, /, *args: P.args, **keywords: P.kwargs) -> Generator[T, None, None]:
+        yield from self._async._thread.iterate(method(self._async, *args, **keywords))
+
+    return call
+
+
+class Forecaster:
+    """`AsyncForecaster` with methods that block, also where an event loop is running, as in a notebook.
+
+    `Forecaster()` runs a node inside this program, and `Forecaster(url)` is a client of a running one. Threads that
+    share a forecaster share its batches. Ctrl-C cancels the call under way and leaves the forecaster usable.
+    """
+
+    def __init__(self, url: str | None = None, **settings: Any) -> None:
+        self._async = AsyncForecaster(url, **settings)
+
+    forecast = _blocking(AsyncForecaster.forecast)
+    stream = _iterating(AsyncForecaster.stream)
+    backtest = _blocking(AsyncForecaster.backtest)
+    detect_anomalies = _blocking(AsyncForecaster.detect_anomalies)
+    models = _blocking(AsyncForecaster.models)
+    capabilities = _blocking(AsyncForecaster.capabilities)
+    load_model = _blocking(AsyncForecaster.load_model)
+    unload_model = _blocking(AsyncForecaster.unload_model)
+    register_model = _blocking(AsyncForecaster.register_model)
+    drop_model = _blocking(AsyncForecaster.drop_model)
+
+    def close(self) -> None:
+        """Fail the calls under way, and end an embedded node's processes. Garbage collection and exit do so too."""
+        self._async._thread.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,66 @@
+"""Forecasts, backtests and anomalies as table functions on a DuckDB connection.
+
+Python can give DuckDB only scalar functions, of a fixed type. So each table function is a macro. While DuckDB binds
+it, one scalar function writes the query for its arguments. That query hands all rows to a second one in a single
+call, so that all groups share batches. DuckDB itself reads the source, and so sees all that the connection sees.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ainode.api.forecaster import Forecaster
+from ainode.errors import AinodeError
+from ainode.sql.plan import PARAMETERS, Plan, identifier, literal
+from ainode.sql.rows import RESULT, RESULT_TYPE, as_frame, as_rows, failure
+from ainode.tables import Progress
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+__all__ = ["register"]
+
+
+def register(
+    connection: DuckDBPyConnection, forecaster: Forecaster | None = None, *, progress: Progress | None = None
+) -> Forecaster:
+    """Add `forecast`, `backtest` and `detect_anomalies` to the connection. Nothing is written to its database.
+
+    Returns the forecaster that serves them: by default a new embedded one, which lasts as long as the connection.
+    """
+    serving = forecaster or Forecaster()
+    # Scalar functions belong to the whole database, which other connections may share.
+    suffix = uuid.uuid4().hex
+    write_name, run_name = f"ainode_write_{suffix}", f"ainode_run_{suffix}"
+
+    # DuckDB takes a parameter without an annotation for one of any type.
+    def write(function, arguments):  # type: ignore[no-untyped-def]
+        return Plan(function, arguments).query(run_name)
+
+    def run(calls, tables):  # type: ignore[no-untyped-def]
+        plans = (Plan(**json.loads(call)) for call in calls.to_pylist())
+        answers = [_answer(serving, plan, table.values, progress) for plan, table in zip(plans, tables, strict=True)]
+        return pa.chunked_array(answers, RESULT)
+
+    arrow: Any = "arrow"
+    connection.create_function(write_name, write, None, connection.sqltype("VARCHAR"))
+    connection.create_function(run_name, run, None, connection.sqltype(RESULT_TYPE), type=arrow, side_effects=True)
+    for function, (required, optional) in PARAMETERS.items():
+        declared = [*map(identifier, required), *(f"{identifier(name)} := NULL" for name in optional)]
+        packed = ", ".join(f"{literal(name)}: {identifier(name)}" for name in (*required, *optional))
+        body = f"FROM query({write_name}({literal(function)}, {{{packed}}}))"
+        connection.execute(f"CREATE OR REPLACE TEMP MACRO {function}({', '.join(declared)}) AS TABLE {body}")
+    return serving
+
+
+def _answer(forecaster: Forecaster, plan: Plan, rows: pa.StructArray, progress: Progress | None) -> pa.StructArray:
+    try:
+        frame = as_frame(rows, plan)
+        result = getattr(forecaster, plan.function)(frame, layout=plan.layout, **plan.keywords, progress=progress)
+        return as_rows(result.series_scores if plan.function == "backtest" else result, plan, rows.type["time"].type)
+    except AinodeError as error:
+        return failure(error.message)

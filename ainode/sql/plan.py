@@ -1,0 +1,151 @@
+"""From the arguments of a table function to the columns that it reads and returns, and the query that does so."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from ainode.api.arguments import several
+from ainode.errors import InvalidInput, quoted
+from ainode.options import boolean, parsed, quantile_level, split_options
+from ainode.tables import Layout
+from ainode.tables.frames import quantile_column
+from ainode.tables.layout import names
+
+_SOURCE = ("source", "time", "targets")
+_COLUMN_LISTS = ("id", "targets", "past_covariates", "future_covariates")
+_LAYOUT = ("id", "past_covariates", "future_covariates", "joint", "freq", "aggregate", "timezone", "date_order")
+_COMMON = (*_LAYOUT, "options", "timeout_s")
+PARAMETERS = {
+    "forecast": ((*_SOURCE, "horizon"), (*_COMMON, "model", "quantiles", "future")),
+    "backtest": ((*_SOURCE, "horizon"), (*_COMMON, "models", "quantiles", "windows", "step", "season")),
+    "detect_anomalies": (_SOURCE, (*_COMMON, "model", "horizon", "coverage", "warmup")),
+}
+"""Each function's required and optional parameters. After `source`, they are those of the Python method."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str = "DOUBLE"
+    like: str | None = None
+    """The field of the input's rows whose type it takes instead."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it travels as text, or else as a double."""
+        return self.type == "VARCHAR"
+
+
+class SqlLayout(Layout):
+    def spell(self, **settings: object) -> str:
+        return ", ".join(f"{name} := {literal(str(value))}" for name, value in settings.items())
+
+
+class Plan:
+    """One call of a table function. `layout` and `keywords` are what the Python method is given."""
+
+    def __init__(self, function: str, arguments: Mapping[str, Any]) -> None:
+        self.function = function
+        self._call = json.dumps({"function": function, "arguments": arguments}, default=_plain)
+        given = {name: value for name, value in json.loads(self._call)["arguments"].items() if value is not None}
+        for name in _COLUMN_LISTS:
+            given[name] = [_name(name, column) for column in several(given.get(name))]
+        for name in PARAMETERS[function][0]:
+            if given.get(name, []) == []:
+                raise InvalidInput(f"{function} needs its {name}, which cannot be NULL or empty.", name)
+        self._source, given["time"] = _name("source", given.pop("source")), _name("time", given["time"])
+        given["joint"] = parsed("joint", boolean, given.get("joint", False))
+        if "quantiles" in given:
+            levels = (parsed("quantiles", quantile_level, level) for level in several(given["quantiles"]))
+            given["quantiles"] = list(dict.fromkeys(levels))
+        if isinstance(given.get("options"), str):
+            given["options"] = split_options(given["options"])
+        self.layout = SqlLayout(**{name: given.pop(name) for name in ("time", "targets", *_LAYOUT) if name in given})
+        self._future = _name("future", given.pop("future")) if "future" in given else None
+        if self._future and not self.layout.future_covariates:
+            raise InvalidInput("future needs future_covariates, the columns to take from it.", "future")
+        self.keywords = given
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The source's column behind each field of the rows that Python is given."""
+        ids = {f"id{position}": name for position, name in enumerate(names(self.layout.id))}
+        numbers = self.layout.columns[len(ids) + 1 :]
+        return {**ids, "time": str(self.layout.time), **{f"number{at}": name for at, name in enumerate(numbers)}}
+
+    @property
+    def outputs(self) -> list[Column]:
+        """The columns of the frame that `ainode.tables` returns, in its order."""
+        by_series = self.function == "backtest"
+        several_targets = len(names(self.layout.targets)) > 1 and not (by_series and self.layout.joint)
+        ours = [Column("target", "VARCHAR")] if several_targets else []
+        if self.function == "forecast":
+            ours += map(Column, ["forecast", *map(quantile_column, self.keywords.get("quantiles", ()))])
+        elif by_series:
+            scores = map(Column, ["mase", "quantile_loss", "coverage"])
+            ours += [Column("model", "VARCHAR"), *scores, Column("points", "BIGINT")]
+        else:
+            ours += [*map(Column, ["actual", "forecast", "lower", "upper", "score"]), Column("anomaly", "BOOLEAN")]
+        taken = {column.name for column in ours}
+        theirs = [
+            Column(f"input_{name}" if name.lower() in taken else name, "VARCHAR", like=field)
+            for field, name in self.inputs.items()
+            if field.startswith("id") or (field == "time" and not by_series)
+        ]
+        return theirs + ours
+
+    def query(self, run: str) -> str:
+        """`run` names the scalar function that turns a list of all rows into a `rows.RESULT_TYPE`."""
+        fields = []
+        for field, name in self.inputs.items():
+            cast = "" if field == "time" else "::VARCHAR" if field.startswith("id") else "::DOUBLE"
+            fields.append(f"{literal(field)}: source.{identifier(name)}{cast}")
+        kept = [f"any_value(source.{identifier(self.inputs[c.like])}) AS a_{c.like}" for c in self.outputs if c.like]
+        selected, counts = [], {"texts": 0, "numbers": 0}
+        for column in self.outputs:
+            part = "texts" if column.is_text else "numbers"
+            counts[part] += 1
+            value = f"made.{part}[{counts[part]}]"
+            typed = f"cast_to_type({value}, a_{column.like})" if column.like else f"{value}::{column.type}"
+            selected.append(f"{typed} AS {identifier(column.name)}")
+        order = [str(position + 1) for position in range(len(names(self.layout.id)))]
+        gathered = [*kept, f"{run}({literal(self._call)}, list({{{', '.join(fields)}}})) AS answer"]
+        # The error is raised in SQL, where it is one line: an exception would be reported with its traceback.
+        return f"""
+            SELECT {", ".join(selected)} FROM (
+                SELECT * EXCLUDE (answer), unnest(if(answer.error IS NULL, answer.made, error(answer.error))) AS made
+                FROM (SELECT {", ".join(gathered)} FROM {self._rows()} AS source)
+            ) ORDER BY {", ".join([*order, "made.position"])}
+        """
+
+    def _rows(self) -> str:
+        """The future's rows follow the history's, with NULL for the targets."""
+        history = f"query_table({literal(self._source)})"
+        if self._future is None:
+            return history
+        known = (*names(self.layout.id), *names(self.layout.time), *names(self.layout.future_covariates))
+        future = f"SELECT {', '.join(map(identifier, known))} FROM query_table({literal(self._future)})"
+        return f"(SELECT {', '.join(map(identifier, self.layout.columns))} FROM {history} UNION ALL BY NAME {future})"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _name(parameter: str, value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise InvalidInput(f"{parameter} must be a name in single quotes, not {quoted(value)}.", parameter)
+    return value
+
+
+def _plain(value: object) -> float | str:
+    """SQL reads 0.1 as a decimal."""
+    return float(value) if isinstance(value, Decimal) else str(value)

@@ -1,0 +1,70 @@
+"""Between DuckDB's Arrow rows and data frames.
+
+A result has one type whatever was asked. Ids and times travel in it as text, and SQL casts them back to their own.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ainode.errors import InvalidInput, quoted
+from ainode.sql.plan import Plan
+from ainode.tables.columns import is_number, read_times
+
+RESULT_TYPE = "STRUCT(error VARCHAR, made STRUCT(position BIGINT, texts VARCHAR[], numbers DOUBLE[])[])"
+_ROW = pa.struct({"position": pa.int64(), "texts": pa.list_(pa.string()), "numbers": pa.list_(pa.float64())})
+RESULT = pa.struct({"error": pa.string(), "made": pa.list_(_ROW)})
+
+
+def as_frame(rows: pa.StructArray, plan: Plan) -> pd.DataFrame:
+    columns = {
+        name: rows.field(field).dictionary_encode() if field.startswith("id") else rows.field(field)
+        for field, name in plan.inputs.items()
+    }
+    frame: pd.DataFrame = pa.table(columns).to_pandas(date_as_object=False, split_blocks=True)
+    times = frame[plan.inputs["time"]]
+    if is_number(times) and isinstance(read_times(times, plan.layout), pd.DatetimeIndex):
+        problem = f"The numbers in {quoted(times.name)} look like dates, which the result cannot give back as numbers."
+        raise InvalidInput(f"{problem} Convert them first, with to_timestamp or strptime.", "time")
+    return frame
+
+
+def as_rows(result: pd.DataFrame, plan: Plan, time_type: pa.DataType) -> pa.StructArray:
+    texts, numbers = [], []
+    for column, (_, values) in zip(plan.outputs, result.items(), strict=True):
+        if column.is_text:
+            codes, distinct = pd.factorize(values)
+            spelled = (_as_given(distinct, time_type) if column.like == "time" else distinct).astype(str)
+            texts.append(pa.array(spelled.tolist(), pa.string()).take(codes))
+        else:
+            numbers.append(pa.array(values.to_numpy(np.float64), from_pandas=True))
+    made = pa.StructArray.from_arrays([np.arange(len(result)), _by_row(texts), _by_row(numbers)], fields=list(_ROW))
+    return _result(None, made)
+
+
+def failure(message: str) -> pa.StructArray:
+    return _result(message, pa.array([], _ROW))
+
+
+def _result(error: str | None, made: pa.StructArray) -> pa.StructArray:
+    parts = [pa.array([error], pa.string()), pa.ListArray.from_arrays([0, len(made)], made)]
+    return pa.StructArray.from_arrays(parts, fields=list(RESULT))
+
+
+def _as_given(times: Any, kind: pa.DataType) -> Any:
+    """Times as the input column's type can hold them: without a zone, they are what the local clock shows."""
+    if pa.types.is_temporal(kind) and not getattr(kind, "tz", None):
+        times = times.tz_localize(None)
+    if pa.types.is_date(kind) and not times.is_normalized:
+        raise InvalidInput("A DATE cannot hold steps shorter than a day. Cast the time column to TIMESTAMP.", "freq")
+    return times
+
+
+def _by_row(columns: list[pa.Array]) -> pa.ListArray:
+    width, length = len(columns), len(columns[0])
+    cells = pa.concat_arrays(columns).take(np.arange(width * length).reshape(width, length).T.ravel())
+    return pa.ListArray.from_arrays(np.arange(length + 1, dtype=np.int32) * width, cells)
