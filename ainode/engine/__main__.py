@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pickle
+import signal
 import socket
 import sys
 import threading
@@ -11,6 +13,8 @@ from typing import Any, BinaryIO
 
 from ainode.engine.messages import FRAME_HEADER, FromPool, frame
 from ainode.engine.pool import Inbox, serve
+
+_PR_SET_PDEATHSIG = 1
 
 
 def _receive(source: BinaryIO) -> Any:
@@ -22,6 +26,9 @@ def _receive(source: BinaryIO) -> Any:
 
 
 def main() -> None:
+    if sys.platform == "linux":
+        # A pool that is paused, or stuck with the interpreter's lock, would never see its socket close.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     source, inbox, sending = connection.makefile("rb"), Inbox(), threading.Lock()

@@ -43,7 +43,7 @@ class Loader:
         self.memory = HostMemory(config.memory_limit_bytes)
         self.ready = Ready("statistical libraries", num_gpus=0)
         if config.device is None:
-            os.nice(19)  # A slow fit must not take the processor from a neural forecast.
+            os.nice(10)  # A fit yields to neural forecasts, but at 19 it would starve beside a busy pool.
             return
 
         import torch

@@ -50,7 +50,7 @@ class Submit(NamedTuple):
     call: int = 0
     """Shared by the series of one caller's request."""
     alone: bool = False
-    """It was running when a pool died, so it must share no step until it is known to be harmless."""
+    """It was running when a pool died, so it shares no step: if this pool dies too, the culprit is known."""
 
 
 class Cancel(NamedTuple):
@@ -86,7 +86,7 @@ class Dropped(NamedTuple):
 
 
 class StepStarted(NamedTuple):
-    """Tells the node whom to suspect if the pool dies, and when to give up on it."""
+    """Tells the node whom to suspect if the pool dies, and when to give up on it. With no ids, suspect nobody."""
 
     ids: list[int]
     expected_s: float

@@ -113,6 +113,8 @@ class RequestPool:
 
     def _admit(self, submit: m.Submit) -> None:
         resident = self._residents[submit.model]
+        if submit.alone:  # It may be its preparation that brings a pool down.
+            self._send(m.StepStarted([submit.id], 0))
         try:
             row = resident.model.prepare(submit.task)
             resident.budget.check(row)
@@ -121,6 +123,8 @@ class RequestPool:
         else:
             request = InferenceRequest(submit.id, submit.model, row, submit.client, submit.call, submit.alone)
             self._scheduler.add(request)
+        if submit.alone:
+            self._send(m.StepStarted([], 0))
 
     def _step(self, plan: Plan | None) -> None:
         if plan is None:
@@ -145,6 +149,8 @@ class RequestPool:
         outputs: list[Floats] | list[AinodeError] | None
         try:
             outputs = resident.model.step([request.row for request in batch])
+            if len(outputs) != len(batch):
+                raise ValueError(f"its step gave {len(outputs)} outputs for {len(batch)} rows")
         except Exception as error:
             outputs = [_for_caller(error)] if len(batch) == 1 else None
         if outputs is None:
@@ -160,12 +166,14 @@ class RequestPool:
         try:
             if isinstance(output, AinodeError):
                 raise output
-            values = resident.model.record(request.row, output)
+            values, task = resident.model.record(request.row, output), request.row.task
+            if values.shape[:-1] != (len(task.targets), 1 + len(task.question.quantiles)):
+                raise ValueError(f"its step gave an output of the shape {values.shape}")
         except Exception as error:
-            self._scheduler.finish(request)
             return m.Failed(request.id, _for_caller(error))
         last = not request.row.num_remaining
-        (self._scheduler.finish if last else self._scheduler.requeue)(request)
+        if not last:
+            self._scheduler.requeue(request)
         return m.Output(request.id, start, values, last) if values.shape[-1] else None
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from ainode.engine.request import InferenceRequest
+from ainode.engine.turns import FairQueue
+
+_RESERVED_SHARE = 0.25
+"""Of the room for state, for calls that hold none: a large call must not make a small one wait for its last round."""
 
 
 class Limits(Protocol):
@@ -25,102 +29,68 @@ class Plan:
     num_tokens: int
 
 
-class FairQueue:
-    """Clients take turns, and so do each client's calls: 10,000 series get no more turns than one."""
-
-    def __init__(self) -> None:
-        self._clients: OrderedDict[str, OrderedDict[int, deque[InferenceRequest]]] = OrderedDict()
-
-    def __bool__(self) -> bool:
-        return bool(self._clients)
-
-    def push(self, request: InferenceRequest) -> None:
-        line = self._clients.setdefault(request.client, OrderedDict()).setdefault(request.call, deque())
-        # A started request holds memory, so it goes on before its call starts another.
-        (line.appendleft if request.num_steps else line.append)(request)
-
-    def pop(self, fits: Callable[[InferenceRequest], bool]) -> InferenceRequest | None:
-        """The next in turn that fits. Those passed over keep their place at the front."""
-        for client, calls in self._clients.items():
-            for call, line in calls.items():
-                if fits(request := line[0]):
-                    calls.move_to_end(call)
-                    self._clients.move_to_end(client)
-                    self.remove(request)
-                    return request
-        return None
-
-    def remove(self, request: InferenceRequest) -> None:
-        calls = self._clients[request.client]
-        calls[request.call].remove(request)
-        if not calls[request.call]:
-            del calls[request.call]
-        if not calls:
-            del self._clients[request.client]
-
-
 class Scheduler:
-    """Models take turns at steps. Each request of a plan must come back through `requeue` or `finish`."""
+    """Models take turns at steps. The requests of a plan leave the scheduler, and `requeue` brings one back."""
 
     def __init__(self, limits: Mapping[str, Limits]) -> None:
         self._limits = limits
-        self._queues: OrderedDict[str, FairQueue] = OrderedDict()
+        self._queues: OrderedDict[str, FairQueue[InferenceRequest]] = OrderedDict()
         self._waiting: dict[int, InferenceRequest] = {}
-        self._held: dict[str, dict[int, int]] = {}
-        """For each model, the state bytes of its started requests."""
+        self._started: dict[int, InferenceRequest] = {}
+        """Those of the waiting requests that hold state."""
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def add(self, request: InferenceRequest) -> None:
         self._waiting[request.id] = request
-        self._queues.setdefault(request.model, FairQueue()).push(request)
+        # A started request holds memory, so it goes on before its call starts another.
+        self._queues.setdefault(request.model, FairQueue()).push(request, first=request.num_steps > 0)
 
     def requeue(self, request: InferenceRequest) -> None:
         request.num_steps += 1
+        self._started[request.id] = request
         self.add(request)
 
-    def finish(self, request: InferenceRequest) -> None:
-        self._held.get(request.model, {}).pop(request.id, None)
-
     def cancel(self, request_id: int) -> None:
-        if request := self._waiting.pop(request_id, None):
-            self._queues[request.model].remove(request)
-            self.finish(request)
+        if request := self._waiting.get(request_id):
+            self._queues[request.model].discard(request)
+            self._forget(request)
 
     def schedule(self) -> Plan | None:
-        for model in [model for model, queue in self._queues.items() if not queue]:
-            del self._queues[model]
-        if not self._queues:
-            return None
-        model = next(iter(self._queues))
-        self._queues.move_to_end(model)
-        return self._fill(model)
+        while self._queues:
+            model, queue = self._queues.popitem(last=False)
+            if queue:
+                self._queues[model] = queue
+                return self._fill(model, queue)
+        return None
 
-    def _fill(self, model: str) -> Plan:
-        limits, held = self._limits[model], self._held.setdefault(model, {})
-        step_tokens, room = limits.step_tokens, limits.state_bytes - sum(held.values())
+    def _fill(self, model: str, queue: FairQueue[InferenceRequest]) -> Plan:
+        step_tokens, state_bytes = self._limits[model].step_tokens, self._limits[model].state_bytes
+        started = [request for request in self._started.values() if request.model == model]
+        held, holders = sum(request.row.state_bytes for request in started), {request.call for request in started}
         chosen: list[InferenceRequest] = []
-        num_tokens = 0
-        crowded = False
-
-        def fits(request: InferenceRequest) -> bool:
-            nonlocal crowded
-            # Once a newcomer lacks room for its state, later ones must not keep taking what comes free.
-            if held and request.id not in held and (needed := request.row.state_bytes):
-                crowded = crowded or needed > room
+        num_tokens, crowded = 0, False
+        for request in queue.turns():
+            tokens, needed = request.row.num_tokens, 0 if request.num_steps else request.row.state_bytes
+            # The first always fits, so a series beyond either budget runs alone.
+            if needed and held:
+                if request.call not in holders:
+                    # Once a call lacks room to begin, those behind it must not keep taking what comes free.
+                    crowded = crowded or held + needed > state_bytes
+                elif held + needed > state_bytes * (1 - _RESERVED_SHARE):
+                    continue
                 if crowded:
-                    return False
-            # The first always fits, so a series beyond the budget gets a step of its own.
-            return not chosen or (not request.alone and num_tokens + request.row.num_tokens <= step_tokens)
-
-        while request := self._queues[model].pop(fits):
-            del self._waiting[request.id]
-            chosen.append(request)
-            num_tokens += request.row.num_tokens
-            if request.id not in held and (needed := request.row.state_bytes):
-                held[request.id] = needed
-                room -= needed
-            if request.alone:
+                    continue
+            if chosen and (request.alone or chosen[0].alone or num_tokens + tokens > step_tokens):
                 break
+            queue.take(request)
+            self._forget(request)
+            chosen.append(request)
+            num_tokens, held = num_tokens + tokens, held + needed
+            holders.add(request.call)
         return Plan(model, chosen, num_tokens)
+
+    def _forget(self, request: InferenceRequest) -> None:
+        del self._waiting[request.id]
+        self._started.pop(request.id, None)

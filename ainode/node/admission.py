@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 
 from ainode.config import MIB, Settings
@@ -14,13 +13,23 @@ _horizon = integer(1)
 _SERIES_OVERHEAD_BYTES = 1000
 _CLIENT_SHARE = 3
 """A client may hold this many times what is still free: three quarters of the queue at most, and less in company."""
+_DEADLINE_SHARE = 0.6
+"""Of its deadline, how much a request may be expected to wait. The rest is the margin of that estimate."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
     model: str
     client: str
+    num_series: int
     num_bytes: int
+
+
+@dataclass(slots=True)
+class Tally:
+    num_requests: int = 0
+    num_series: int = 0
+    num_bytes: int = 0
 
 
 def check_limits(request: ForecastRequest, settings: Settings) -> int:
@@ -53,33 +62,41 @@ class Admission:
     def __init__(self, settings: Settings) -> None:
         self._max_requests, self._max_bytes = settings.max_queued_requests, settings.max_queued_mib * MIB
         self.num_requests = self.num_bytes = 0
-        self._requests: Counter[str] = Counter()
-        self._bytes: Counter[str] = Counter()
-        self._by_model: dict[str, Counter[str]] = {}
+        self._by_client: dict[str, Tally] = {}
+        self._by_model: dict[str, dict[str, Tally]] = {}
 
     def admit(self, ticket: Ticket, timeout_s: float, series_s: float) -> None:
         """`series_s` is how long the model has lately taken for each series."""
-        client = ticket.client
-        free_requests, free_bytes = self._max_requests - self.num_requests, self._max_bytes - self.num_bytes
-        if self._requests[client] >= _CLIENT_SHARE * free_requests:
+        own = self._by_client.get(ticket.client) or Tally()
+        if own.num_requests >= _CLIENT_SHARE * (self._max_requests - self.num_requests):
             raise Overloaded(f"The node is busy: {self.num_requests} requests are waiting. Try again shortly.")
-        if ticket.num_bytes > free_bytes or self._bytes[client] > _CLIENT_SHARE * free_bytes:
+        bytes_left = self._max_bytes - self.num_bytes - ticket.num_bytes
+        if bytes_left < 0 or (own.num_bytes and own.num_bytes + ticket.num_bytes > _CLIENT_SHARE * bytes_left):
             raise Overloaded(f"The node is busy: {self.num_bytes // MIB} MiB are waiting. Try again shortly.")
         # Work that would expire in the queue is refused now, so that the device's time goes to answers that arrive.
-        # Clients take turns, so each other client puts no more ahead of this request than its own does.
-        waiting = self._by_model.setdefault(ticket.model, Counter())
-        wait_s = series_s * sum(min(count, waiting[client] + 1) for count in waiting.values())
-        if waiting.total() > 2 and wait_s > 0.6 * timeout_s:
+        if self.num_requests > 2 and (wait_s := series_s * self._series_ahead(ticket)) > _DEADLINE_SHARE * timeout_s:
             raise Overloaded(f"The node is busy: the wait of about {wait_s:.1f} s is too long for this deadline.")
         self._count(ticket, 1)
 
     def release(self, ticket: Ticket) -> None:
         self._count(ticket, -1)
 
+    def _series_ahead(self, ticket: Ticket) -> int:
+        """Turns are taken, so no call gets more of them than this one needs, and no client more than its own does."""
+        ahead = {
+            client: min(tally.num_series, tally.num_requests * ticket.num_series)
+            for client, tally in self._by_model.get(ticket.model, {}).items()
+        }
+        own_turns = ahead.get(ticket.client, 0) + ticket.num_series
+        return sum(min(count, own_turns) for count in ahead.values())
+
     def _count(self, ticket: Ticket, sign: int) -> None:
         self.num_requests += sign
         self.num_bytes += sign * ticket.num_bytes
-        for counter, amount in (self._requests, 1), (self._bytes, ticket.num_bytes), (self._by_model[ticket.model], 1):
-            counter[ticket.client] += sign * amount
-            if not counter[ticket.client]:
-                del counter[ticket.client]
+        for tallies in self._by_client, self._by_model.setdefault(ticket.model, {}):
+            tally = tallies.setdefault(ticket.client, Tally())
+            tally.num_requests += sign
+            tally.num_series += sign * ticket.num_series
+            tally.num_bytes += sign * ticket.num_bytes
+            if not tally.num_requests:
+                del tallies[ticket.client]

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from ainode.errors import AinodeError, DeadlineExceeded, quoted
+from ainode.errors import AinodeError, Cancelled, DeadlineExceeded, Unavailable, quoted
 from ainode.forecasts import Chunk, ForecastRequest
 from ainode.models.task import Task
 from ainode.node.job import Job, Listener, ServedModel
@@ -27,7 +27,7 @@ class Call:
         self.request = request
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.error: AinodeError | None = None
-        self.model: ServedModel | None = None
+        self._model: ServedModel | None = None
         self._id, self._router, self._work, self._on_end = next(_ids), router, work, on_end
         self._tasks: Sequence[Task] = ()
         self._jobs: dict[int, tuple[Job, Listener]] = {}
@@ -56,7 +56,7 @@ class Call:
         return cast(T, pending.result())
 
     def begin(self, model: ServedModel, tasks: Sequence[Task]) -> None:
-        self.model, self._tasks = model, tasks
+        self._model, self._tasks = model, tasks
 
     async def read(self) -> list[Chunk]:
         """The chunks made since the last read, waiting for one if need be. Empty once all have been read."""
@@ -86,14 +86,18 @@ class Call:
             self._work.leave(*self._jobs.popitem()[1])
         self._on_end(self)
 
+    def abandon(self) -> None:
+        if not self.ended.done():
+            self.end(Cancelled("The caller stopped waiting."))
+
     def _start_more(self) -> None:
-        if self.model is None or self._num_started == len(self._tasks):
+        if self._model is None or self._num_started == len(self._tasks):
             return
-        end = min(len(self._tasks), self._num_started + self._router.window(self.model) - len(self._jobs))
+        end = min(len(self._tasks), self._num_started + self._router.window(self._model) - len(self._jobs))
         for index in range(self._num_started, end):
             listener = partial(self._hear, index)
             self._num_started += 1
-            if job := self._work.listen(self.model, self._tasks[index], self.request.client, self._id, listener):
+            if job := self._work.listen(self._model, self._tasks[index], self.request.client, self._id, listener):
                 self._jobs[index] = job, listener
         self._router.dispatch()
 
@@ -103,7 +107,7 @@ class Call:
         series = self.request.series[index]
         if isinstance(news, AinodeError):
             name = index if series.id is None else quoted(series.id)
-            about_one = len(self._tasks) > 1 and news.http_status != 503
+            about_one = len(self._tasks) > 1 and news.field != "model" and not isinstance(news, Unavailable)
             self.end(type(news)(f"Series {name}: {news.message}" if about_one else news.message, news.field))
             return
         # A copy, since the same array may serve other callers and the cache.

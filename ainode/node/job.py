@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -43,7 +44,9 @@ class Job:
     id: int = field(default_factory=_ids.__next__)
     outputs: list[Floats] = field(default_factory=list)
     num_done: int = 0
+    since: float = field(default_factory=time.monotonic)
     num_crashes: int = 0
+    """How many pools have died while working on it, since it last made progress."""
 
     @property
     def complete(self) -> bool:
@@ -56,8 +59,11 @@ class Job:
 
     def receive(self, start: int, values: Floats) -> None:
         # A retried job starts over, and makes the same points again.
-        if start + values.shape[-1] <= self.num_done:
+        if start < self.num_done:
+            start, values = self.num_done, values[..., self.num_done - start :]
+        if not values.shape[-1]:
             return
+        self.num_crashes = 0
         self.outputs.append(values)
         self.num_done += values.shape[-1]
         self._tell(start, values, ended=self.complete)

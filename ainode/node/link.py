@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Protocol
 
 from ainode.engine.messages import FRAME_HEADER, FromPool, PoolConfig, ToPool, frame
@@ -46,13 +47,16 @@ class ChildProcess(asyncio.Protocol):
                 loop = asyncio.get_running_loop()
                 self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours.dup())
                 self._transport.write(frame(self._config))
-                await self._closed.wait()
+                with closing(self._transport):
+                    await self._closed.wait()
             finally:
                 process.kill()
                 while process.poll() is None:
                     await asyncio.sleep(0.01)
         code = process.returncode
-        return f"it exited with status {code}" if code >= 0 else f"it ended on {signal.Signals(-code).name}"
+        return (
+            f"it exited with status {code}" if code >= 0 else f"it ended on signal {-code} ({signal.strsignal(-code)})"
+        )
 
     def send(self, messages: Sequence[ToPool]) -> None:
         if not self._transport.is_closing():

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ainode.errors import AinodeError
 from ainode.node.job import ServedModel
 
-MIN_WINDOW = 16
+log = logging.getLogger(__name__)
+
+MIN_WINDOW, MAX_WINDOW = 16, 1024
 
 
 @dataclass(eq=False)
@@ -26,7 +30,7 @@ class Placement:
     """It takes no new jobs, and is unloaded when the last has ended."""
     error: AinodeError | None = None
     since: float = field(default_factory=time.monotonic)
-    """When it began to load, or was last used."""
+    """When it began to load, was last used, or went."""
     num_crashes: int = 0
     num_jobs: int = 0
     resident_bytes: int = 0
@@ -37,3 +41,16 @@ class Placement:
     @property
     def open(self) -> bool:
         return self.state == "loaded" and not self.leaving
+
+
+def make_room(placements: Iterable[Placement], num_bytes: int) -> bool:
+    """Have idle models that were loaded on demand leave, longest unused first, if that frees enough."""
+    idle = [each for each in placements if each.open and not each.kept and not each.num_jobs]
+    if not 0 < num_bytes <= sum(each.resident_bytes for each in idle):
+        return False
+    for placement in sorted(idle, key=lambda each: each.since):
+        if num_bytes > 0:
+            log.info("Unloading %s to make room", placement.model.id)
+            placement.leaving = True
+            num_bytes -= placement.resident_bytes
+    return True

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 from ainode.config import Settings
-from ainode.errors import AinodeError, InvalidSetting, Unavailable, UnknownModel
+from ainode.errors import AinodeError, InvalidModel, InvalidSetting, Unavailable, UnknownModel
 from ainode.models.task import ModelInfo, make_question
 from ainode.node.catalogue import Catalogue, Entry
 from ainode.node.job import ServedModel
@@ -19,24 +19,22 @@ State = Literal["inactive", "activating", "active", "dropping"]
 
 class Resolver:
     def __init__(self, catalogue: Catalogue, settings: Settings, retire: Callable[[str], None]) -> None:
-        """`retire` is given the key of a model that its id no longer stands for."""
+        """`retire` is given an id that no longer stands for the model that was resolved."""
         self._catalogue, self._settings, self._retire = catalogue, settings, retire
         self._fetches: dict[str, tuple[Entry, asyncio.Future[ServedModel]]] = {}
         self._dropping: set[str] = set()
         self._check_default_options()
 
     def entry(self, model_id: str) -> Entry:
-        if model_id in self._dropping:
-            raise UnknownModel(f"Model [{model_id}] is being dropped.", "model")
+        self._check_not_dropping(model_id)
         entry = None
         try:
             entry = self._catalogue.get(model_id)
             return entry
         finally:
             if model_id in self._fetches and self._fetches[model_id][0] != entry:
-                if stale := self.resolved(self._fetches[model_id][0]):
-                    self._retire(stale.key)
                 del self._fetches[model_id]
+                self._retire(model_id)
 
     def describe(self, entry: Entry) -> ModelInfo:
         """Without fetching anything."""
@@ -45,6 +43,10 @@ class Resolver:
     def resolved(self, entry: Entry) -> ServedModel | None:
         known, fetch = self._fetches.get(entry.id, (None, None))
         return fetch.result() if known == entry and fetch and fetch.done() and not fetch.exception() else None
+
+    def current_key(self, model_id: str) -> str | None:
+        served = self.resolved(self._fetches[model_id][0]) if model_id in self._fetches else None
+        return served.key if served else None
 
     async def resolve(self, entry: Entry) -> ServedModel:
         known, fetch = self._fetches.get(entry.id, (None, None))
@@ -57,6 +59,8 @@ class Resolver:
             raise Unavailable(f"The files of model [{entry.id}] did not arrive within {timeout_s:g} s.", "model")
         if isinstance(error := fetch.exception(), AinodeError):
             raise type(error)(error.message, error.field)
+        if error:
+            raise InvalidModel(f"Model [{entry.id}] cannot be read: {type(error).__name__}: {error}", "model")
         return fetch.result()
 
     def forget(self, model_id: str) -> None:
@@ -65,6 +69,7 @@ class Resolver:
 
     @contextmanager
     def dropping(self, model_id: str) -> Iterator[None]:
+        self._check_not_dropping(model_id)
         self._dropping.add(model_id)
         try:
             yield
@@ -89,6 +94,10 @@ class Resolver:
         checkpoint = self._catalogue.fetch(entry.id)
         architecture = entry.architecture
         return ServedModel(entry.id, checkpoint, architecture.describe(checkpoint.config), architecture.statistical)
+
+    def _check_not_dropping(self, model_id: str) -> None:
+        if model_id in self._dropping:
+            raise UnknownModel(f"Model [{model_id}] is being dropped.", "model")
 
     def _check_default_options(self) -> None:
         for model_id, options in self._settings.model_options.items():

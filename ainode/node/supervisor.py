@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Literal, Protocol
 
 from ainode.config import Settings
 from ainode.engine import messages as m
 from ainode.errors import AinodeError, ForecastFailed, Unavailable
 from ainode.node.job import Job, ServedModel
+from ainode.node.life import Life
 from ainode.node.link import Link
 from ainode.node.metrics import Metrics
-from ainode.node.placement import MIN_WINDOW, Placement
+from ainode.node.placement import MAX_WINDOW, MIN_WINDOW, Placement, make_room
 
 log = logging.getLogger(__name__)
 
@@ -27,110 +28,100 @@ _MIN_START_TIMEOUT_S = 120
 _STABLE_S = 10
 _MAX_BACKOFF_S = 10
 _FIT_GRACE_S = 0.5
+_ABANDONED_FIT = "nobody was waiting for its fit any more"
 
 
 class Owner(Protocol):
-    def enqueue(self, job: Job) -> None: ...
+    def enqueue(self, job: Job, first: bool = False) -> None: ...
 
     def on_change(self, pool: Supervisor) -> None: ...
 
     def on_step(self, model: ServedModel, step: m.StepDone) -> None: ...
 
-    def on_load_failed(self, pool: Supervisor, placement: Placement, error: AinodeError, missing: int) -> None: ...
-
 
 class Supervisor:
+    """What it is asked to do reaches the pool with the next `flush`."""
+
     def __init__(
         self, device: str, kind: Kind, connect: Callable[[], Link], owner: Owner, settings: Settings, metrics: Metrics
     ) -> None:
         self.device, self.kind = device, kind
         self.placements: dict[str, Placement] = {}
+        self.failed_loads: dict[str, Placement] = {}
+        """By model id, the latest load if it failed."""
         self.jobs: dict[int, Job] = {}
         self.work = 0
-        self.link: Link | None = None
-        self.ready: m.Ready | None = None
         self.trouble = ""
         """How its last life ended."""
         self.num_failed_starts = 0
         self._connect, self._owner, self._settings, self._metrics = connect, owner, settings, metrics
         self._per_call: Counter[int] = Counter()
         self._task: asyncio.Task[None] | None = None
-        self._busy = asyncio.Event()
-        self._reset()
+        self._life = Life(str(self), self._receive)
+
+    @property
+    def link(self) -> Link | None:
+        return self._life.link
+
+    @property
+    def ready(self) -> m.Ready | None:
+        return self._life.ready
 
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._supervise())
 
     async def stop(self) -> None:
-        """Its jobs go back to the owner."""
+        """Its jobs go back to the owner at once, and this returns when the pool is gone."""
+        self.trouble = "it was stopped"
+        for job in self._end_life():
+            self._owner.enqueue(job, first=True)
+        for placement in list(self.placements.values()):
+            self._remove(placement, Unavailable(f"Device {self.device} has gone."))
+        self._owner.on_change(self)
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        for placement in list(self.placements.values()):
-            self.remove(placement, Unavailable(f"Device {self.device} has gone."))
 
     def has_room(self, job: Job) -> bool:
         placement = self.placements.get(job.model.key)
         if placement is None or not placement.open:
             return False
+        if job.num_crashes and self._loading():  # Or it could be blamed for what the load does.
+            return False
         if self.kind == "statistical":  # Nothing must queue behind a slow fit while another worker could take it.
-            return not self.jobs and not self._num_unanswered
+            return not self.jobs and not self._life.num_unanswered
         return self._per_call[job.call] < placement.window
 
     def submit(self, job: Job) -> None:
-        """It is sent by the next `flush`, which must come before it can be cancelled."""
-        self._track(job, 1)
-        self._outbox.append(m.Submit(job.id, job.model.key, job.task, job.client, job.call, job.num_crashes > 0))
+        self.jobs[job.id] = job
+        self._count(job, 1)
+        self._life.post(m.Submit(job.id, job.model.key, job.task, job.client, job.call, job.num_crashes > 0))
 
     def cancel(self, job: Job) -> None:
-        self._track(job, -1)
-        self._cancelled.append(job.id)
-        if len(self._cancelled) == 1:
+        self._release(job)
+        if self._life.cancel(job.id):
             asyncio.get_running_loop().call_soon(self._owner.on_change, self)
 
     def load(self, model: ServedModel, pinned: bool) -> Placement:
         self.start()
         if model.key not in self.placements:
             self.placements[model.key] = Placement(model, pinned)
-            self.send_load(model)
+            self.failed_loads.pop(model.id, None)
+            self._post_load(self.placements[model.key])
         self.placements[model.key].pinned |= pinned
         return self.placements[model.key]
 
-    def send_load(self, model: ServedModel) -> None:
-        if self.ready:
-            self._outbox.append(m.Load(model.key, model.checkpoint))
-
     def flush(self) -> None:
-        for placement in self.placements.values():
-            if placement.leaving and placement.state == "loaded" and not placement.num_jobs:
-                placement.state = "unloading"
-                self._outbox.insert(0, m.Unload(placement.model.key))  # A load in the outbox may need the room.
-        if self._cancelled:
-            self._outbox.insert(0, m.Cancel(tuple(self._cancelled)))
-            self._cancelled = []
-            self._num_unanswered += 1
-        if self._outbox and self.link:
-            messages, self._outbox = self._outbox, []
-            self.link.send(messages)
-            if not self._owes_answer:
-                self._owes_answer, self._heard = True, time.monotonic()
-            self._busy.set()
+        self._post_unloads()
+        self._life.flush()
 
-    def _reset(self) -> None:
-        self.link = self.ready = None
-        self._outbox: list[m.ToPool] = []
-        self._cancelled: list[int] = []
-        self._step: m.StepStarted | None = None
-        self._num_unanswered = 0
-        self._owes_answer = True
-        self._heard = time.monotonic()
-        self._last_words = ""
+    def start_error(self) -> Unavailable:
+        return Unavailable(f"{self} cannot start: {self.trouble}")
 
-    def _track(self, job: Job, sign: int) -> None:
-        if sign > 0:
-            self.jobs[job.id] = job
-        else:
-            del self.jobs[job.id]
+    def __str__(self) -> str:
+        return "A statistical worker" if self.kind == "statistical" else f"The pool on device {self.device}"
+
+    def _count(self, job: Job, sign: int) -> None:
         self.work += sign * job.work
         self._per_call[job.call] += sign
         if not self._per_call[job.call]:
@@ -139,156 +130,159 @@ class Supervisor:
         placement.num_jobs += sign
         placement.since = time.monotonic()
 
-    def remove(self, placement: Placement, error: AinodeError | None = None) -> None:
-        placement.state, placement.error = "gone", error
+    def _release(self, job: Job) -> None:
+        del self.jobs[job.id]
+        self._count(job, -1)
+
+    def _loading(self) -> Placement | None:
+        """A pool loads one model at a time, in order."""
+        return next((each for each in self.placements.values() if each.state == "loading"), None)
+
+    def _post_load(self, placement: Placement) -> None:
+        if self.ready:
+            placement.since = time.monotonic()
+            self._life.post(m.Load(placement.model.key, placement.model.checkpoint))
+
+    def _post_unloads(self) -> None:
+        for placement in [each for each in self.placements.values() if each.leaving and not each.num_jobs]:
+            if not self.ready:
+                self._remove(placement)
+            elif placement.state == "loaded":
+                placement.state = "unloading"
+                self._life.post(m.Unload(placement.model.key))
+
+    def _remove(self, placement: Placement, error: AinodeError | None = None) -> None:
+        placement.state, placement.error, placement.since = "gone", error, time.monotonic()
         del self.placements[placement.model.key]
 
-    def _receive(self, link: Link, message: m.FromPool) -> None:
-        if link is not self.link:  # The last words of a pool that has been given up.
-            return
-        if isinstance(message, m.Log):
-            log.log(message.level, "%s: %s", self, message.text)
-            self._last_words = message.text if message.level >= logging.CRITICAL else self._last_words
-            return
-        self._heard = time.monotonic()
+    def _refuse(self, placement: Placement, cause: AinodeError) -> None:
+        error = type(cause)(f"Model [{placement.model.id}] cannot be loaded on {self.device}. {cause.message}", "model")
+        log.error("%s", error)
+        self._remove(placement, error)
+        self.failed_loads[placement.model.id] = placement
+
+    def _receive(self, message: m.FromPool) -> None:
         match message:
-            case m.StepStarted():
-                self._step = message
-                return
             case m.StepDone():
-                self._step = None
-                self._take_step(message)
+                placement = self.placements[message.model]
+                placement.token_s = message.token_s
+                placement.window = min(max(MIN_WINDOW, 3 * message.num_rows), MAX_WINDOW)
+                self._owner.on_step(placement.model, message)
+                for result in message.results:
+                    self._take(result)
             case m.Failed():
                 self._take(message)
-            case m.Dropped():
-                self._num_unanswered -= 1
             case m.Ready():
                 log.info("%s is ready: %s", self, message.kernels)
-                self.ready, self.num_failed_starts = message, 0
+                self.num_failed_starts = 0
                 for placement in self.placements.values():
-                    placement.since = self._heard
-                    self.send_load(placement.model)
+                    self._post_load(placement)
             case m.Loaded(key, resident_bytes, token_s):
                 placement = self.placements[key]
                 placement.state, placement.num_crashes = "loaded", 0
                 placement.resident_bytes, placement.token_s = resident_bytes, token_s
                 log.info("%s has loaded %s", self, placement.model.id)
             case m.LoadFailed(key, error, missing_bytes):
-                self._owner.on_load_failed(self, self.placements[key], error, missing_bytes)
+                placement = self.placements[key]
+                if not placement.leaving and make_room(self.placements.values(), missing_bytes):
+                    self._post_unloads()
+                    self.placements[key] = self.placements.pop(key)  # It loads last now.
+                    self._post_load(placement)
+                else:
+                    self._refuse(placement, error)
             case m.Unloaded(key):
-                self.remove(self.placements[key])
-        unloading = any(each.state == "unloading" for each in self.placements.values())
-        self._owes_answer = bool(self.jobs or self._num_unanswered or self._step or unloading)
+                self._remove(self.placements[key])
         self._owner.on_change(self)
-
-    def _take_step(self, step: m.StepDone) -> None:
-        placement = self.placements[step.model]
-        placement.token_s, placement.window = step.token_s, max(MIN_WINDOW, 3 * step.num_rows)
-        self._owner.on_step(placement.model, step)
-        for result in step.results:
-            self._take(result)
 
     def _take(self, result: m.Output | m.Failed) -> None:
         job = self.jobs.get(result.id)
         if job is None:  # It was cancelled while this was on its way.
             return
+        if isinstance(result, m.Failed) or result.last:
+            self._release(job)
         if isinstance(result, m.Failed):
-            self._track(job, -1)
             job.fail(result.error)
-            return
-        if result.last:
-            self._track(job, -1)
-        job.receive(result.start, result.values)
+        else:
+            job.receive(result.start, result.values)
 
     async def _supervise(self) -> None:
         delay_s = 0.0
         while True:
-            started = time.monotonic()
-            self._reset()
-            self.link = self._connect()
-            life = asyncio.create_task(self.link.run(partial(self._receive, self.link)))
-            watch = asyncio.create_task(self._watch())
+            started, life = time.monotonic(), self._life
+            endings = [asyncio.create_task(life.run(self._connect)), asyncio.create_task(self._watch(life))]
             try:
-                (first, *_), _ = await asyncio.wait([life, watch], return_when=asyncio.FIRST_COMPLETED)
-                reason = self._last_words or (repr(first.exception()) if first.exception() else first.result())
-            except asyncio.CancelledError:
-                self._step = None
-                self._bury("it was stopped")
-                raise
-            else:
-                log.warning("%s will be replaced: %s", self, reason)
-                self._metrics.restarts.labels(self.device).inc()
-                self._bury(reason)
+                (first, *_), _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                self._bury(first.result())
             finally:
-                life.cancel()
-                watch.cancel()
-                await asyncio.wait([life, watch])
-            stable = time.monotonic() - started > _STABLE_S
-            delay_s = 0.0 if stable else min(2 * delay_s + 0.1, _MAX_BACKOFF_S)
+                for task in endings:
+                    task.cancel()
+                await asyncio.wait(endings)
+            blameless = time.monotonic() - started > _STABLE_S or self.trouble == _ABANDONED_FIT
+            delay_s = 0.0 if blameless else min(2 * delay_s + 0.1, _MAX_BACKOFF_S)
             await asyncio.sleep(delay_s)
 
-    async def _watch(self) -> str:
+    async def _watch(self, life: Life) -> str:
         """Returns once the pool is stuck. While it is idle, nothing here runs."""
-        settings = self._settings
+        tick_s, load_timeout_s = min(0.25, self._settings.step_timeout_s / 4), self._settings.load_timeout_s
         while True:
-            await asyncio.sleep(min(0.25, settings.step_timeout_s / 4))
-            loading = [each for each in self.placements.values() if each.state == "loading"]
-            now, patience_s = time.monotonic(), self._patience_s()
-            if self._owes_answer and now - self._heard > patience_s:
-                return f"it gave no answer for {patience_s:.3g} s"
-            if self.ready and loading and now - loading[0].since > settings.load_timeout_s:
-                loading[0].num_crashes = _MAX_LOAD_CRASHES
-                return f"a load took more than {settings.load_timeout_s:g} s"
-            if self._owes_answer:
-                continue
-            if loading:  # A load may be long, but the pool's loop must go on answering beside it.
-                self._outbox.append(m.Cancel(()))
-                self._num_unanswered += 1
-                self.flush()
+            await asyncio.sleep(tick_s)
+            loading = self._loading()
+            if life.ready and loading and time.monotonic() - loading.since > load_timeout_s:
+                loading.num_crashes = _MAX_LOAD_CRASHES
+                return f"a load took more than {load_timeout_s:g} s"
+            unloading = any(each.state == "unloading" for each in self.placements.values())
+            if not life.ready or self.jobs or life.step or life.num_unanswered or unloading:
+                # Counted in ticks, not by the clock: the pool is not to blame for a pause of the node itself.
+                life.silent_s += tick_s
+                if life.silent_s > (patience_s := self._patience_s(life)):
+                    fitting = life.step and self.kind == "statistical"
+                    return _ABANDONED_FIT if fitting else f"it gave no answer for {patience_s:.3g} s"
+            elif loading:  # A load may be long, but the pool's loop must go on answering beside it.
+                life.post(m.Cancel(()))
+                life.flush()
             else:
-                self._busy.clear()
-                await self._busy.wait()
+                life.stirred.clear()
+                await life.stirred.wait()
 
-    def _patience_s(self) -> float:
-        if not self.ready:
+    def _patience_s(self, life: Life) -> float:
+        if not life.ready:
             return max(_MIN_START_TIMEOUT_S, self._settings.step_timeout_s)
-        if self._step and self.kind == "statistical":
+        if life.step and self.kind == "statistical":
             # A fit cannot be interrupted. It may run while somebody waits for it, and is killed when nobody does.
-            return float("inf") if self.jobs else _FIT_GRACE_S
-        return self._settings.step_timeout_s + (10 * self._step.expected_s if self._step else 0)
+            return math.inf if self.jobs else _FIT_GRACE_S
+        return self._settings.step_timeout_s + (10 * life.step.expected_s if life.step else 0)
+
+    def _end_life(self) -> list[Job]:
+        """Gives the jobs that it held, newest first."""
+        self._life.over, self._life = True, Life(str(self), self._receive)
+        jobs = list(reversed(self.jobs.values()))
+        for job in jobs:
+            self._release(job)
+        return jobs
 
     def _bury(self, reason: str) -> None:
         """Hand back the dead pool's jobs, and mark its models to be loaded again."""
-        suspects, was_ready = set(self._step.ids if self._step else ()), self.ready is not None
-        loading = next((each for each in self.placements.values() if each.state == "loading"), None)
-        self.trouble = reason
-        self.num_failed_starts += not was_ready
-        self._reset()
-        guilty = []
-        for job in list(self.jobs.values()):
-            self._track(job, -1)
-            job.num_crashes += job.id in suspects
-            if job.num_crashes >= 2:
-                guilty.append(job)
+        log.warning("%s will be replaced: %s", self, reason)
+        self._metrics.restarts.labels(self.device).inc()
+        life, self.trouble = self._life, reason
+        if not life.ready:
+            self.num_failed_starts += 1
+        elif reason != _ABANDONED_FIT and (loading := self._loading()):
+            loading.num_crashes += 1
+        running, guilty = set(life.step.ids if life.step else ()), []
+        for job in self._end_life():
+            # Between steps, a pool runs a model's code only to prepare newcomers. That makes them suspects, no more.
+            job.num_crashes += job.id in running if running else not (job.num_done or job.num_crashes)
+            if job.num_crashes < 2:
+                self._owner.enqueue(job, first=True)
             else:
-                self._owner.enqueue(job)
+                guilty.append(job)
         for placement in list(self.placements.values()):
             placement.state = "loading"
-            placement.num_crashes += was_ready and placement is loading and not suspects
-            if placement.leaving:
-                self.remove(placement)
-            elif placement.num_crashes >= _MAX_LOAD_CRASHES:
-                self._owner.on_load_failed(
-                    self, placement, Unavailable(f"Loading it brings the pool down: {reason}."), 0
-                )
+            if placement.num_crashes >= _MAX_LOAD_CRASHES:
+                self._refuse(placement, Unavailable(f"Loading it brings the pool down: {reason}."))
             elif self.num_failed_starts >= MAX_FAILED_STARTS:
-                self.remove(placement, self.start_error())
+                self._remove(placement, self.start_error())
         for job in guilty:
             job.fail(ForecastFailed(f"This series brought its pool down twice: {reason}."))
         self._owner.on_change(self)
-
-    def start_error(self) -> Unavailable:
-        return Unavailable(f"{self} cannot start: {self.trouble}")
-
-    def __str__(self) -> str:
-        return "A statistical worker" if self.kind == "statistical" else f"The pool on device {self.device}"
