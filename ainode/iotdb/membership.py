@@ -112,7 +112,7 @@ class Membership:
                 reply = await send("restartAINode", member.aiNodeId)
                 if reply.status.code == status.SUCCESS:
                     return int(member.aiNodeId)
-            elif reply.status.code == status.ANOTHER_AINODE:
+            elif reply.status.code in status.ABOUT_AINODES:
                 where = quoted(f"{member.internalAddress}:{member.internalPort}")
                 raise _Refused(f"the cluster has its one AINode already, at {where}. REMOVE AINODE makes room.")
         raise _Refused(_reason(reply.status))
@@ -166,7 +166,7 @@ class _ConfigNode:
         reply = message.read(reply_type)
         if reply.status is None:
             raise MalformedMessage("its answer has no status")
-        if reply.status.code in (status.SUCCESS, status.START_REJECTED, status.ANOTHER_AINODE):
+        if reply.status.code in (status.SUCCESS, status.START_REJECTED, *status.ABOUT_AINODES):
             return reply
         others = [each.internalEndPoint for each in getattr(reply, "configNodeList", None) or ()]
         raise _NotNow(_reason(reply.status), reply.status.redirectNode, others)

@@ -8,7 +8,9 @@ from ainode.errors import AinodeError, BuiltinModel, ModelExists, UnknownDevice,
 
 SUCCESS = 200
 START_REJECTED = 1002
-ANOTHER_AINODE = 1501
+ABOUT_AINODES = range(1500, 1600)
+"""Releases number these differently: a second AINode is refused with 1501 by the newest, and with 1506 by 2.0.1."""
+
 MODEL_EXISTS = 1503
 UNKNOWN_MODEL = 1504
 CREATE_FAILED = 1505

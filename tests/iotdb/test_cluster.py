@@ -4,6 +4,7 @@ The numbered tests are the sixteen scenarios of Apache's own integration tests, 
 is skipped on a release that lacks its statement. They share one cluster and run in order: the last ones restart it.
 """
 
+import asyncio
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,8 +70,9 @@ class Database(Cluster):
             self.sql(f"CREATE TABLE db.AI ({', '.join(f'{n} {kind} FIELD' for n, kind in columns.items())})", "table")
             self.sql(f"INSERT INTO db.AI {insert}", "table")
 
-    def start_node(self):
-        self.node = Server(self.home, "--join", CONFIG_NODE, iotdb_version=self.version, threads=1, **NO_CACHES).start()
+    def start_node(self, **settings):
+        settings |= {"iotdb_version": self.version, "threads": 1, **NO_CACHES}
+        self.node = Server(self.home, "--join", CONFIG_NODE, **settings).start()
         eventually(lambda: self.ainodes() and self.ainodes()[0][1:] == ["Running", "127.0.0.1", self.node.thrift_port])
 
     def ainodes(self):
@@ -78,7 +80,7 @@ class Database(Cluster):
 
     def create(self, model, folder, dialect="tree"):
         self.sql(f"CREATE MODEL {model} USING URI 'file://{folder}'", dialect)
-        eventually(lambda: self.sql(f"SHOW MODELS {model}", dialect).column("State")[0].lower() == "active")
+        eventually(lambda: {"active", "ACTIVE"} & set(self.sql(f"SHOW MODELS {model}", dialect).column("State")))
 
     def name(self, model):
         """Before 2.0.5, only a fixed few models are built in; the neural ones are created under other names."""
@@ -324,7 +326,8 @@ def test_the_node_restarts_under_its_id_even_on_another_port(db, how):
 
 async def test_the_real_config_node_gives_back_a_lost_id_and_refuses_strangers(db, tmp_path, caplog):
     def join(port, **settings):
-        return Membership(Settings(tmp_path, **settings), tls=None).join(("127.0.0.1", 10710), port)
+        membership = Membership(Settings(tmp_path, **settings), tls=None)
+        return asyncio.wait_for(membership.join(("127.0.0.1", 10710), port), 30)
 
     assert await join(db.node.http_port) is None
     assert "has its one AINode already" in caplog.text
@@ -347,4 +350,12 @@ def test_1_remove_ainode_stops_the_node_and_its_next_start_registers_afresh(db):
     eventually(lambda: not db.ainodes())
     db.start_node()
     assert db.ainodes()[0][0] > 2
+    assert_direct(db.predict("timer_xl", 24), "timer_xl", WAVE[:2880], 24)
+
+
+def test_a_cluster_on_the_compact_protocol(db):
+    db.node.stop()
+    db.stop()
+    db.start("--keep-data", "--compact")
+    db.start_node(thrift_compression_enabled=True)
     assert_direct(db.predict("timer_xl", 24), "timer_xl", WAVE[:2880], 24)

@@ -150,9 +150,10 @@ async def test_a_lost_id_is_recovered_from_the_cluster(config_node, join, saved)
     assert "ainode_id=5" in saved.read_text()
 
 
-async def test_another_ainodes_place_is_not_taken(config_node, join, caplog):
+@pytest.mark.parametrize("code", [1501, 1506])
+async def test_another_ainodes_place_is_not_taken(config_node, join, caplog, code):
     members = TShowAINodesResp(OK, [TAINodeInfo(5, "Running", "127.0.0.1", PORT + 1)])
-    assert await join(await config_node(TAINodeRegisterResp(TSStatus(1501), []), members)) is None
+    assert await join(await config_node(TAINodeRegisterResp(TSStatus(code), []), members)) is None
     assert f"has its one AINode already, at '127.0.0.1:{PORT + 1}'" in caplog.text
 
 
@@ -178,7 +179,9 @@ async def test_a_config_node_is_joined_over_tls(config_node, join):
 
 
 @pytest.mark.parametrize(("listening", "cause"), [(False, "the connection is refused"), (True, "no answer within")])
-def test_an_unreachable_config_node_is_named_once_while_the_node_serves(serve, monkeypatch, caplog, listening, cause):
+def test_an_unreachable_config_node_is_named_once_while_the_node_serves(
+    serve, host, monkeypatch, caplog, listening, cause
+):
     monkeypatch.setattr(membership, "ATTEMPT_TIMEOUT_S", 0.1)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -188,7 +191,8 @@ def test_an_unreachable_config_node_is_named_once_while_the_node_serves(serve, m
         message = f"ConfigNode at 127.0.0.1:{silent.getsockname()[1]} yet: {cause}"
         eventually(lambda: message in caplog.text)
         with Client(front.port) as client:
-            assert client.forecast("naive_forecaster", [1, 2], 1).tolist() == [2]
+            assert client.heartbeat() == "Running"
+            assert client.forecast("timer_xl", range(96), 8).shape == (8,)
         assert caplog.text.count(message) == 1
         assert not front.joining.done()
-        front.joining.get_loop().call_soon_threadsafe(front.joining.cancel)
+        host.run(front.close())
