@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import httpx
 import msgspec
+import numpy as np
 
 from ainode.api import wire
 from ainode.backend import Capabilities, ModelStatus
@@ -25,6 +26,7 @@ T = TypeVar("T")
 CONNECT_TIMEOUT_S = 10
 GRACE_S = 5
 """The node enforces a request's deadline, and gets this much longer to say so."""
+BYTES_PER_POINT = 20
 INLINE_POINTS = 20_000
 """More are converted in a thread, to keep the caller's event loop free."""
 
@@ -61,7 +63,8 @@ class RemoteNode:
     async def forecast(self, request: ForecastRequest) -> list[Forecast]:
         async with self._ask(request, stream=False) as response:
             reply = await response.aread()
-            return (await _convert(len(reply) // 20, wire.decode, reply, wire.Forecasts)).forecasts
+            made: wire.Forecasts = await _convert(len(reply) // BYTES_PER_POINT, wire.decode, reply, wire.Forecasts)
+        return made.forecasts
 
     async def stream(self, request: ForecastRequest) -> AsyncGenerator[Chunk, None]:
         num_unfinished = len(request.series)
@@ -132,7 +135,7 @@ class RemoteNode:
                 yield response
         except (httpx.ReadTimeout, httpx.WriteTimeout):
             raise DeadlineExceeded(f"The node at {self.url} has not answered for {wait_s:g} s.") from None
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx.HTTPError, ssl.SSLError) as error:
             raise Unavailable(f"Cannot reach the node at {self.url}: {str(error) or type(error).__name__}") from None
         except msgspec.DecodeError:
             answer = f"{response.status_code} {response.reason_phrase}"
@@ -161,7 +164,7 @@ def _fields_of(request: ForecastRequest) -> dict[str, Any]:
         "horizon": parsed("horizon", integer(1), request.horizon),
         "quantiles": [parsed("quantiles", quantile_level, level) for level in request.quantiles],
         "options": {
-            name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+            name: str(value) if isinstance(value, float | np.floating) and not math.isfinite(value) else value
             for name, value in request.options.items()
         },
         "timeout_s": None if request.timeout_s is None else parsed("timeout_s", number(above=0), request.timeout_s),

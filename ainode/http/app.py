@@ -37,6 +37,7 @@ def make_app(node: Node, access: Access) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        responses=openapi.failures(),
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node, app.state.access, app.state.bodies = node, access, Bodies(node.settings)
@@ -83,6 +84,7 @@ def _health(request: Request) -> HealthReply:
 
 async def _explain(request: Request, raised: Exception) -> Response:
     error = _as_error(request, raised)
+    # The node has counted the work that a disconnect cancelled.
     if not isinstance(error, Cancelled):
         request.app.state.node.metrics.count_error(error)
     problem = problem_of(error)

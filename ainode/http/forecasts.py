@@ -119,7 +119,7 @@ def _from_json(kind: type[Q], settings: Settings, body: bytearray) -> tuple[Q, l
 def _arguments(written: list[SeriesBody], settings: Settings) -> Iterator[dict[str, Any]]:
     for each in written:
         values = json_input.to_array(each.values, "values", settings)
-        arguments = {"id": each.id, "values": values, "cache_salt": each.cache_salt}
+        arguments: dict[str, Any] = {"id": each.id, "values": values, "cache_salt": each.cache_salt}
         for field in ("past_covariates", "future_covariates"):
             if covariates := getattr(each, field):
                 if len(covariates) > settings.max_variates:

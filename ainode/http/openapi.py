@@ -24,8 +24,7 @@ def describe(
 ) -> dict[str, Any]:
     """A route's `openapi_extra`, from the types of its answer and body. `bulk` routes also take and give Arrow."""
     content = {JSON: schema(answer)} if answer else {}
-    failure = {"description": "A failure. With 429 and 503 comes Retry-After.", "content": {JSON: schema(Problem)}}
-    operation: dict[str, Any] = {"responses": {str(status): {"content": content}, "default": failure}}
+    operation: dict[str, Any] = {"responses": {str(status): {"content": content}}}
     if body:
         fields = msgspec.structs.fields(body)
         required = any(field.required for field in fields)
@@ -38,6 +37,12 @@ def describe(
         meaning = "With `stream`. The data of each event is a Chunk, or a Problem if the event is named `error`."
         content[EVENTS] = {"schema": {"type": "string", "description": meaning}}
     return operation
+
+
+def failures() -> dict[int | str, dict[str, Any]]:
+    """The responses that all routes share. Given these, FastAPI leaves out its own 422, which is never sent."""
+    meaning = "A failure. With 429 and 503 comes Retry-After."
+    return {"default": {"description": meaning, "content": {JSON: schema(Problem)}}}
 
 
 def document(app: FastAPI) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ainode.series import Floats
 from ainode.tables.anomalies import DEFAULT_HORIZON, Anomalies
 from ainode.tables.backtest import DEFAULT_WINDOWS
 
-Count = Annotated[int, Meta(ge=1, le=2**31)]
+Count = Annotated[int, Meta(ge=1, le=2**62)]
 Level = Annotated[float, Meta(gt=0, lt=1)]
 Scalar = bool | int | float | str | None
 Options = dict[str, Scalar | list[Scalar]]

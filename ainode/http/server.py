@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import socket
 import ssl
 from typing import Any
@@ -31,7 +32,9 @@ class HTTPFrontEnd:
             found = socket.getaddrinfo(settings.http_address, settings.http_port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise InvalidSetting(f"ain_http_address is not an address: {error}.", "http_address") from None
-        self._family, _, _, _, self._address = min(found)
+        # Of a name's addresses, IPv4 comes first.
+        first = min(found, key=lambda each: each[0])
+        self._family, self._address = first[0], first[4]
         access = Access(settings, str(self._address[0]))
 
         class Connection(BoundedConnection):
@@ -50,7 +53,7 @@ class HTTPFrontEnd:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=IDLE_TIMEOUT_S,
-            timeout_graceful_shutdown=FLUSH_TIMEOUT_S,
+            timeout_graceful_shutdown=FLUSH_TIMEOUT_S + 1,
         )
         config.load()
         config.ssl = _tls(settings)
@@ -62,7 +65,8 @@ class HTTPFrontEnd:
             listener = socket.create_server(self._address, family=self._family)
         except OSError as error:
             place = f"{self._settings.http_address} port {self._settings.http_port}"
-            raise Unavailable(f"Cannot listen for HTTP on {place}: {error.strerror}. See --http-port.") from None
+            reason = os.strerror(error.errno or 0)
+            raise Unavailable(f"Cannot listen for HTTP on {place}: {reason}. See --http-port.") from None
         host, self.port = listener.getsockname()[:2]
         scheme = "https" if self._server.config.ssl else "http"
         self.url = f"{scheme}://[{host}]:{self.port}" if ":" in host else f"{scheme}://{host}:{self.port}"
@@ -70,7 +74,12 @@ class HTTPFrontEnd:
         await self._server.startup([listener])
 
     async def close(self) -> None:
+        """Replies get a moment to go out. What still runs then sees its client leave, and ends quietly."""
+        cutoff = asyncio.get_running_loop().call_later(FLUSH_TIMEOUT_S, self._drop_connections)
         await self._server.shutdown()
+        cutoff.cancel()
+
+    def _drop_connections(self) -> None:
         for connection in list(self._server.server_state.connections):
             connection.transport.abort()
 

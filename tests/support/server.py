@@ -21,12 +21,12 @@ ANNOUNCEMENT = re.compile(r"serves Thrift on port (\d+) and HTTP at (\S+:(\d+))"
 
 class Server:
     """`with Server(home, "--join", address, max_series=5) as server:`. Settings go by field name, and win over
-    the home's own file. Unless they say otherwise, the ports are free ones and the precision is float32."""
+    the home's own file. Unless they say otherwise, it has free ports, float32 and one thread."""
 
     def __init__(self, home, *flags, **settings):
         self.home = Path(home)
         self.flags = [str(flag) for flag in flags]
-        self.settings = {"rpc_port": 0, "http_port": 0, "precision": "float32"} | settings
+        self.settings = {"rpc_port": 0, "http_port": 0, "precision": "float32", "threads": 1} | settings
         self.process = None
 
     def launch(self):

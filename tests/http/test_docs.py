@@ -1,0 +1,41 @@
+"""Runs the examples of the HTTP and operations pages, on a free port and the tiny Chronos-2."""
+
+import asyncio
+import re
+import shutil
+
+import pytest
+
+from ainode.errors import AinodeError
+from tests.support.http import until
+from tests.support.paths import ROOT
+
+PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in ("http", "operations")}
+EXAMPLES = re.findall(r"^```(sh|python)\n(.*?)^```", "".join(PAGES.values()), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(("language", "code"), EXAMPLES, ids=[f"example {n}" for n, _ in enumerate(EXAMPLES, 1)])
+async def test_an_example_runs(client, node, language, code):
+    await until(lambda: node.health().ready)
+    code = code.replace("10811", str(client.base_url.port)).replace("chronos2", "chronos2_tiny")
+    if language == "python":
+        await asyncio.to_thread(exec, code, {})
+        return
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    shell = await asyncio.create_subprocess_exec("sh", "-ec", code, stdout=asyncio.subprocess.PIPE)
+    output, _ = await shell.communicate()
+    assert shell.returncode == 0, output
+    assert b"event: error" not in output
+
+
+def test_every_error_code_is_listed_under_its_status():
+    for kind in AinodeError.__subclasses__():
+        if kind.code != "cancelled":
+            assert re.search(rf"\| [^|]*{kind.http_status}[^|]* \| .*`{kind.code}`", PAGES["http"]), kind.code
+
+
+def test_the_metrics_listed_are_those_that_exist(node):
+    families = node.metrics.registry.collect()
+    names = {family.name + "_total" * (family.type == "counter") for family in families}
+    assert set(re.findall(r"`(ainode_\w+)`", PAGES["operations"])) == names
