@@ -129,7 +129,8 @@ class GraphKernels(Kernels):
 
 def with_graphs(kernels: Kernels, make_capture: Callable[[], Capture] = cuda_capture) -> Kernels:
     """`kernels` with padding and graphs, if a replay on new input agrees with the plain path. If not, as they were."""
-    graphs = GraphKernels(**vars(kernels) | {"name": f"{kernels.name} with CUDA graphs"}, make_capture=make_capture)
+    name = f"{kernels.name} with CUDA graphs"
+    graphs = GraphKernels(kernels.device, kernels.precision, name, kernels.make_linear, kernels.attention, make_capture)
     spec = AttentionSpec(2, 16, 0.25, causal=True, rope_theta=100.0)
 
     def network(tokens: Tensor, attention: Attention) -> Tensor:
