@@ -53,7 +53,9 @@ def read_config(config: Config) -> dict[str, Any]:
     }
     own = read_keys(config, forecasting, "chronos_config.")
     same = dict.fromkeys(("input_patch_stride", "output_patch_size"), (exactly(own["input_patch_size"]),))
-    arguments = read_keys(config, network) | {"chronos_config": own | read_keys(config, same, "chronos_config.")}
+    arguments: dict[str, Any] = read_keys(config, network) | {
+        "chronos_config": own | read_keys(config, same, "chronos_config.")
+    }
     if arguments["d_kv"] % 2:
         raise InvalidModel("d_kv in config.json must be even.")
     with_text = config.get("text_config") is not None

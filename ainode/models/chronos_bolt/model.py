@@ -32,7 +32,7 @@ class BoltRow(Row):
     @property
     def num_tokens(self) -> int:
         num_targets, num_paths, length = self.paths.shape
-        return num_targets * num_paths * (-(-length // self.patch) + 2)
+        return int(num_targets * num_paths * (-(-length // self.patch) + 2))
 
 
 class ChronosBolt(Model[BoltRow]):

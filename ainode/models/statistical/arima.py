@@ -77,11 +77,11 @@ def _estimate(scaled: Floats, form: dict[str, Any], num_differenced: int, option
         raise InvalidInput(f"start_params must hold {len(names)} numbers: {', '.join(names)}.", "start_params")
     if not names:
         return []
-    search = {
+    extras: dict[str, Options] = {
         "basinhopping": {"seed": seed_of(options)},
         # The default, complex-step derivatives, cannot give this method its Hessian.
         "ncg": {"optim_complex_step": False},
-    }.get(options["method"], {})
+    }
     fit = model.fit(
         start_params=start,
         method=options["method"],
@@ -89,7 +89,7 @@ def _estimate(scaled: Floats, form: dict[str, Any], num_differenced: int, option
         cov_type="none",
         low_memory=True,
         disp=False,
-        **search,
+        **extras.get(options["method"], {}),
     )
     if not fit.mle_retvals.get("converged", True) and not options["suppress_warnings"]:
         log.warning("An arima fit did not converge. Raise maxiter, or set suppress_warnings=true to hide this.")
