@@ -20,7 +20,7 @@ async def anomalies(
     every_row: Annotated[bool, typer.Option("--all", help="Print every step, not only the anomalies.")] = False,
 ) -> None:
     """Find the points that lie outside the interval forecast for them, and print CSV."""
-    async with session(shared, file, [model]) as (backend, frame, layout):
+    async with session(shared, file, [model]) as (backend, (frame, layout, _)):
         from ainode.tables.frames import detect_anomalies_frame
         from ainode.tables.writing import write_table
 

@@ -29,7 +29,8 @@ async def backtest(
     """Score models on the end of each series, beside seasonal naive, and print CSV."""
     models, asked = files.split(model) or [DEFAULT_MODEL], files.levels(quantiles)
     files.check_output("--forecasts", forecasts, files.TABLE_SUFFIXES)
-    async with files.session(shared, file, [name for name in models if name != BASELINE]) as (backend, frame, layout):
+    served = [name for name in models if name != BASELINE]
+    async with files.session(shared, file, served) as (backend, (frame, layout, _)):
         from ainode.tables.frames import backtest_frame
         from ainode.tables.writing import write_table
 

@@ -25,9 +25,8 @@ from ainode.tables import Layout, Progress
 from ainode.tables.layout import AGGREGATES, DATE_ORDERS
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from ainode.tables.reading import Dialect
+    from ainode.tables.reading import Table
+    from ainode.tables.typed import Dialect
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -107,7 +106,7 @@ class Shared:
 
     @property
     def dialect(self) -> Dialect:
-        from ainode.tables.reading import Dialect
+        from ainode.tables.typed import Dialect
 
         return Dialect(self.encoding, self.decimal and parsed("--decimal", choice(".", ","), self.decimal), self.sheet)
 
@@ -130,7 +129,9 @@ def file_command(run: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
 
 
 @asynccontextmanager
-async def session(shared: Shared, file: Path, models: list[str]) -> AsyncIterator[tuple[Backend, pd.DataFrame, Layout]]:
+async def session(
+    shared: Shared, file: Path, models: list[str], future: Path | None = None
+) -> AsyncIterator[tuple[Backend, Table]]:
     """A node and the file's table. The node starts, and loads the first model, while the file is read."""
     for path in (shared.output, shared.plot):
         if path and path.exists() and file.exists() and path.samefile(file):
@@ -143,8 +144,7 @@ async def session(shared: Shared, file: Path, models: list[str]) -> AsyncIterato
         if models and not shared.url:
             loading = asyncio.create_task(backend.load_model(models[0]))
             await asyncio.sleep(0)
-        frame, layout = await asyncio.to_thread(_read, shared, file)
-        yield backend, frame, layout
+        yield backend, await asyncio.to_thread(_read, shared, file, future)
     finally:
         if loading:
             loading.cancel()  # If it failed, the forecast has reported why.
@@ -210,10 +210,10 @@ def check_output(name: str, path: Path | None, suffixes: tuple[str, ...]) -> Non
         raise InvalidInput(f"Cannot write {path}: there is no folder {path.parent}.", "output")
 
 
-def _read(shared: Shared, file: Path) -> tuple[pd.DataFrame, Layout]:
+def _read(shared: Shared, file: Path, future: Path | None) -> Table:
     from ainode.tables.reading import read_table
 
-    return read_table(file, shared.layout, shared.dialect)
+    return read_table(file, shared.layout, shared.dialect, future)
 
 
 @contextmanager

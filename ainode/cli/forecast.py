@@ -20,15 +20,13 @@ async def forecast(
 ) -> None:
     """Forecast the series in a file, and print CSV."""
     asked = levels(quantiles)
-    async with session(shared, file, [model]) as (backend, frame, layout):
+    async with session(shared, file, [model], future) as (backend, (frame, layout, ahead)):
         from ainode.tables.frames import forecast_frame, quantile_column
-        from ainode.tables.reading import read_future
         from ainode.tables.writing import write_table
 
         only_drawn = []
         if shared.plot and not asked and (await backend.capabilities(model)).quantile_range:
             only_drawn = PLOTTED_QUANTILES
-        ahead = None if future is None else read_future(future, layout, shared.dialect)
         with progress_bar(shared) as progress:
             result = await forecast_frame(
                 backend,

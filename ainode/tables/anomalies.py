@@ -79,7 +79,7 @@ def _judge(series: Series, windows: Windows) -> Anomalies:
 
     def along_series(line: Floats) -> Floats:
         joined = np.full(series.values.shape, np.nan)
-        joined[..., first:] = np.moveaxis(line, 0, -2).reshape(*joined.shape[:-1], -1)[..., : series.length - first]
+        joined[..., first:] = line.swapaxes(0, -2).reshape(*joined.shape[:-1], -1)[..., : series.length - first]
         return joined
 
     forecast, lower, upper = map(along_series, (windows.forecast, *windows.quantiles.values()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
@@ -12,15 +12,18 @@ from statistics import NormalDist
 import numpy as np
 
 from ainode.backend import Backend
+from ainode.errors import InvalidInput
 from ainode.forecasts import ForecastRequest
 from ainode.options import integer, parsed
 from ainode.series import Floats, Series
 from ainode.tables.batches import Progress, forecaster
-from ainode.tables.rolling import Windows, checked, forecast_windows, last_cutoffs
+from ainode.tables.rolling import Ints, Windows, checked, forecast_windows, last_cutoffs
 
 BASELINE = "seasonal_naive"
 DEFAULT_QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 DEFAULT_WINDOWS = 5
+
+_normal_quantile = NormalDist().inv_cdf
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ async def backtest_series(
     has none is scored on its point forecast alone.
     """
     request = checked(replace(request, quantiles=tuple(request.quantiles) or DEFAULT_QUANTILES))
+    if not request.series:
+        raise InvalidInput("A backtest needs at least one series.", "series")
     season = parsed("season", integer(1), season)
     able = {model: await forecaster(backend, model) for model in models or [request.model] if model != BASELINE}
     cutoffs = last_cutoffs(request, windows, step, max([2, *(each.min_context for each in able.values())]))
@@ -81,43 +86,69 @@ async def backtest_series(
 
 
 def _score(
-    request: ForecastRequest, cutoffs: Sequence[np.ndarray], made: dict[str, list[Windows]], season: int
+    request: ForecastRequest, cutoffs: Sequence[Ints], made: dict[str, list[Windows]], season: int
 ) -> SeriesBacktest:
-    naive = [_seasonal_naive(one, cuts, request, season) for one, cuts in zip(request.series, cutoffs, strict=True)]
-    made = {**made, BASELINE: [windows for windows, _ in naive]}
-    sums = np.zeros((len(made), len(naive), 2, 4))
-    for index, (_, scale) in enumerate(naive):
-        rivals = [windows[index] for windows in made.values()]
-        # A point that one model could not forecast counts for none, so that the scores compare.
-        counted = ~np.isnan(rivals[0].actual + sum(rival.forecast for rival in rivals))
-        sums[:, index] = [_sums(rival, scale, counted) for rival in rivals]
-    return SeriesBacktest(
-        {model: _means(rows.sum(axis=0)) for model, rows in zip(made, sums, strict=True)},
-        {model: list(map(_means, rows)) for model, rows in zip(made, sums, strict=True)},
-        made,
-    )
+    pairs = zip(request.series, cutoffs, strict=True)
+    naive, scales = zip(*(_seasonal_naive(series, cuts, request, season) for series, cuts in pairs), strict=True)
+    made = {**made, BASELINE: list(naive)}
+
+    def stacked(arrays: Iterable[Floats]) -> Floats:
+        """[lines, horizon], with a line for each target of each window of each series."""
+        return np.concatenate([array.reshape(-1, array.shape[-1]) for array in arrays])
+
+    actual, scale = stacked(one.actual for one in naive), stacked(scales)
+    scale[scale == 0] = np.nan
+    forecasts = {model: stacked(one.forecast for one in windows) for model, windows in made.items()}
+    # A point that one model could not forecast counts for none, so that the scores compare.
+    actual[np.isnan(sum(forecasts.values()))] = np.nan
+    starts = np.cumsum([0, *(one.size for one in scales[:-1])])
+
+    scores, series_scores = {}, {}
+    for model, windows in made.items():
+        quantiles = {level: stacked(one.quantiles[level] for one in windows) for level in windows[0].quantiles}
+        terms = _terms(actual, forecasts[model], quantiles, scale)
+        totals = np.add.reduceat(np.nansum(terms, axis=-1), starts, axis=1)
+        counts = np.add.reduceat((~np.isnan(terms)).sum(axis=-1), starts, axis=1)
+        scores[model] = _means(totals.sum(axis=1).tolist(), counts.sum(axis=1).tolist())
+        series_scores[model] = list(map(_means, totals.T.tolist(), counts.T.tolist()))
+    return SeriesBacktest(scores, series_scores, made)
 
 
-def _seasonal_naive(
-    series: Series, cutoffs: np.ndarray, request: ForecastRequest, season: int
-) -> tuple[Windows, Floats]:
+def _terms(actual: Floats, forecast: Floats, quantiles: dict[float, Floats], scale: Floats) -> Floats:
+    """Each point's part in each field of a `Score`; NaN where it has none."""
+    error = np.abs(actual - forecast)
+    loss = inside = np.full_like(error, np.nan)
+    if quantiles:
+        pinball = sum((actual - line) * (level - (actual < line)) for level, line in quantiles.items())
+        loss = 2 * pinball / len(quantiles) / scale
+    if len(quantiles) > 1:
+        lower, upper = quantiles[min(quantiles)], quantiles[max(quantiles)]
+        inside = np.where(np.isnan(actual + lower), np.nan, (lower <= actual) & (actual <= upper))
+    return np.stack([error / scale, loss, inside, error])
+
+
+def _means(totals: list[float], counts: list[int]) -> Score:
+    mase, loss, coverage, _ = (total / n if n else math.nan for total, n in zip(totals, counts, strict=True))
+    return Score(mase, loss, coverage, counts[-1])
+
+
+def _seasonal_naive(series: Series, cutoffs: Ints, request: ForecastRequest, season: int) -> tuple[Windows, Floats]:
     """The last cycle repeated, with the intervals of a seasonal random walk; and each window's scale for errors."""
     values, ahead = series.values, np.arange(request.horizon)
     if cutoffs[0] <= season:
         season = 1
     change = np.abs(values[..., season:] - values[..., :-season])
+    known = ~np.isnan(change)
+    change[~known] = 0
+    count, total, squares = np.cumsum([known, change, change**2], axis=-1)[..., cutoffs - season - 1]
+    count[count == 0] = np.nan
+    scale, variance = (total / count).T[..., None], (squares / count).T[..., None]
 
-    def mean_before_cutoffs(terms: Floats) -> Floats:
-        last = cutoffs - season - 1
-        count = np.cumsum(~np.isnan(terms), axis=-1)[..., last]
-        mean: Floats = np.nancumsum(terms, axis=-1)[..., last] / np.where(count, count, np.nan)
-        return mean.T[..., None]
-
-    forecast = np.moveaxis(_filled(values, season)[..., cutoffs[:, None] - season + ahead % season], -2, 0)
-    spread = np.sqrt(mean_before_cutoffs(change**2) * (ahead // season + 1))
-    quantiles = {level: forecast + NormalDist().inv_cdf(level) * spread for level in request.quantiles}
-    actual = np.moveaxis(values[..., cutoffs[:, None] + ahead], -2, 0)
-    return Windows(series.id, cutoffs, actual, forecast, quantiles), mean_before_cutoffs(change)
+    forecast = _filled(values, season)[..., cutoffs[:, None] - season + ahead % season].swapaxes(0, -2)
+    spread = np.sqrt(variance * (ahead // season + 1))
+    quantiles = {level: forecast + _normal_quantile(level) * spread for level in request.quantiles}
+    actual = values[..., cutoffs[:, None] + ahead].swapaxes(0, -2)
+    return Windows(series.id, cutoffs, actual, forecast, quantiles), scale
 
 
 def _filled(values: Floats, season: int) -> Floats:
@@ -131,25 +162,3 @@ def _filled(values: Floats, season: int) -> Floats:
             cycles = np.take_along_axis(cycles, np.maximum.accumulate(latest, axis=-2), axis=-2)
             values = cycles.reshape(*values.shape[:-1], -1)[..., :length]
     return values
-
-
-def _sums(windows: Windows, scale: Floats, counted: np.ndarray) -> Floats:
-    """[total, count] of each field of a `Score`."""
-    actual, levels = windows.actual, sorted(windows.quantiles)
-    scale = np.where(scale > 0, scale, np.nan)
-    terms = np.full((4, *actual.shape), np.nan)
-    terms[0], terms[3] = np.abs(actual - windows.forecast) / scale, 1
-    if levels:
-        lines = np.stack([windows.quantiles[level] for level in levels], axis=-1)
-        miss = actual[..., None] - lines
-        terms[1] = 2 * (miss * (np.array(levels) - (miss < 0))).mean(axis=-1) / scale
-        if len(levels) > 1:
-            terms[2] = np.where(np.isnan(miss[..., 0]), np.nan, (miss[..., 0] >= 0) & (miss[..., -1] <= 0))
-    terms = terms[:, counted]
-    return np.array([np.nansum(terms, axis=1), (~np.isnan(terms)).sum(axis=1)])
-
-
-def _means(sums: Floats) -> Score:
-    totals, counts = sums.tolist()
-    mase, loss, coverage, _ = (t / n if n else math.nan for t, n in zip(totals, counts, strict=True))
-    return Score(mase, loss, coverage, int(counts[-1]))

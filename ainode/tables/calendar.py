@@ -55,7 +55,7 @@ class Axis:
             return pd.Index(instants if self.scale == 1 else instants / self.scale)
         stamps = self._stamps(instants)
         if isinstance(self.dtype, pd.PeriodDtype):
-            return stamps.tz_localize(None).to_period(self.dtype.freq)
+            return stamps.tz_localize(None).to_period(self.dtype.freq)  # type: ignore[arg-type]
         if "[ns" in str(self.dtype) and np.abs(instants).max() < 2**63 // 1000:
             return stamps.as_unit("ns")
         return stamps
@@ -85,6 +85,9 @@ class Calendar:
     `instants` are sorted within each series, and `starts` says where each series' rows begin. `positions` gives the
     step of each row within its series.
     """
+
+    frequency: Frequency
+    positions: Ints
 
     def __init__(self, axis: Axis, instants: Ints, starts: Ints, layout: Layout, label: Callable[[int], str]) -> None:
         self.axis, self._starts, self._layout, self._label = axis, starts, layout, label
@@ -125,7 +128,7 @@ class Calendar:
             return instants
         frequency, wall = self.frequency, self.axis.wall(instants)
         if frequency.unit == "elapsed":
-            return instants - wall % frequency.step
+            return np.asarray(instants - wall % frequency.step)
         if frequency.unit == "wall":
             return self.axis.from_wall(wall - wall % frequency.step)
         ticks = frequency.ticks(wall // DAY)
@@ -143,7 +146,7 @@ class Calendar:
         return [frequency]
 
     def _infer(self, instants: Ints) -> None:
-        misfits = []
+        misfits: list[tuple[int, int, int, Frequency]] = []
         for frequency in self._candidates(instants):
             step, is_common = _usual_gap(self._gaps(self._ticks(frequency, instants)))
             rows = self._misfit(replace(frequency, step=step), instants)

@@ -58,15 +58,14 @@ class TextCells:
                 for block in pd.read_csv(
                     text,
                     sep=self.delimiter,
-                    names=range(width),
-                    index_col=False,
+                    names=range(max([width, *map(len, self.head[skip:])])),
                     dtype=object,
                     na_filter=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
                     chunksize=max(HEAD_ROWS, BLOCK_CELLS // width),
                 ):
-                    yield block.set_axis(block.index + skip + 1)
+                    yield block.iloc[:, :width].set_axis(block.index + skip + 1)
             except pd.errors.ParserError as error:
                 if line := re.search(r"in line (\d+)", str(error)):
                     raise too_many_cells(int(line[1]) + skip) from None

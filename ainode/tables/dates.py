@@ -96,7 +96,7 @@ def from_numbers(numbers: pd.Index, name: str, layout: Layout) -> pd.Index:
             microseconds = np.round(numbers.to_numpy() * (1e6 / per_second)).astype(np.int64)
             return pd.DatetimeIndex(microseconds.view("M8[us]"), tz="UTC" if layout.timezone else None)
     if re.search("dat|month|^ds$|stamp", name.lower()) and 10_000 <= low <= high < 80_000:
-        return pd.Timestamp("1899-12-30") + pd.to_timedelta(np.round(numbers.to_numpy() * 86_400), unit="s")
+        return pd.DatetimeIndex(np.datetime64("1899-12-30") + np.round(numbers.to_numpy() * 86_400).astype("m8[s]"))
     return numbers
 
 

@@ -105,7 +105,7 @@ async def backtest_frame(
     )
     scores = pd.DataFrame([{"model": model, **vars(score)} for model, score in result.scores.items()])
     by_series = [
-        panel.labelled({"model": model, **pd.DataFrame(map(vars, rows)).to_dict("series")})
+        panel.labelled({"model": model, **{name: [vars(row)[name] for row in rows] for name in vars(rows[0])}})
         for model, rows in result.series_scores.items()
     ]
     return Backtest(scores, pd.concat(by_series, ignore_index=True), _window_rows(panel, result))
@@ -147,7 +147,7 @@ async def _panel(frame: pd.DataFrame, layout: Layout, future: pd.DataFrame | Non
 
 def _window_rows(panel: Panel, result: SeriesBacktest) -> pd.DataFrame:
     def joined(lines: Sequence[Floats]) -> Floats:
-        return np.concatenate([np.moveaxis(line, 0, -2).ravel() for line in lines])
+        return np.concatenate([line.swapaxes(0, -2).ravel() for line in lines])
 
     frames = []
     for model, made in result.windows.items():

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ainode.series import Floats
 
-MISSING = ("", "nan", "na", "n/a", "n.a.", "#n/a", "null", "none", "nil", "<na>", "\\n", "?", ".", "..", "-", "--")
-MISSING += ("\N{EN DASH}", "\N{EM DASH}")
+DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
+MISSING = ("", "nan", "na", "n/a", "n.a.", "#n/a", "null", "none", "nil", "<na>", "\\n", "?", ".", "..", *DASHES)
 GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 TIDYING = (
     ("\N{MINUS SIGN}", "-"),

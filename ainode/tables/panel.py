@@ -27,7 +27,7 @@ class Panel:
 
     def __init__(self, frame: pd.DataFrame, layout: Layout, future: pd.DataFrame | None = None) -> None:
         if future is not None:
-            future, layout = _with_future_columns(frame, future, layout)
+            future, layout = with_future_columns(frame, future, layout)
         frame, self.layout = complete(frame, layout)
         self.ids, self.targets = names(self.layout.id), names(self.layout.targets)
         self.known_ahead = names(layout.future_covariates)
@@ -185,7 +185,7 @@ class Panel:
         groups = np.zeros(len(future), np.int64)
         if self.ids:
             known, asked = (
-                pd.MultiIndex.from_frame(table[list(self.ids)].astype(str)) for table in (self.keys, future)
+                pd.MultiIndex.from_frame(table[list(self.ids)].map(_id_text)) for table in (self.keys, future)
             )
             groups = known.get_indexer(asked)
         instants = self.calendar.axis.encode(read_times(future[self.layout.time], self.layout), groups)
@@ -223,7 +223,7 @@ class Panel:
         return f"Series {quoted(self._labels[group])}" if self.ids else "The series"
 
 
-def _with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:
+def with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:
     """Unless the future covariates are named, they are the columns that the future has numbers in."""
     if not isinstance(future, pd.DataFrame) or future.empty:
         raise InvalidInput("The future must be a DataFrame with a row for each step of the horizon.", "future")
@@ -232,10 +232,15 @@ def _with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layo
         return future, layout
     _, found = complete(frame, layout)
     taken = (*layout.columns, found.time, *names(found.id))
-    shared = [name for name in future if name in frame and name not in taken and future[name].notna().any()]
+    shared = [name for name in future.columns if name in frame and name not in taken and future[name].notna().any()]
     if not (shared := [name for name in shared if is_number(future[name]) or future[name].dtype == bool]):
         raise InvalidInput("The future has no column of numbers that the history has too.", "future")
     return future, replace(layout, id=found.id, future_covariates=shared)
+
+
+def _id_text(value: object) -> str:
+    """So that 7, 7.0 and "7" are one id, whichever type each table gave its column."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _groups(frame: pd.DataFrame, ids: Sequence[str]) -> tuple[Ints, pd.DataFrame]:

@@ -84,7 +84,7 @@ def plot_anomalies(frame: pd.DataFrame, layout: Layout, result: pd.DataFrame, ti
 
 def _draw_forecast(axes: Axes, rows: pd.DataFrame, colour: str, label: str, max_bands: int = 3) -> None:
     """Quantiles are paired from the outside in. One that is left over is a line."""
-    levels = sorted((float(name[1:]), name) for name in rows if re.fullmatch(r"q\d[-\d.e]*", str(name)))
+    levels = sorted((float(name[1:]), name) for name in rows.columns if re.fullmatch(r"q\d[-\d.e]*", str(name)))
     axes.plot(rows["forecast"], color=colour, linewidth=1.6, marker="o" if len(rows) < 4 else None, label=label)
     for at in range(min(len(levels) // 2, max_bands)):
         (low, lower), (high, upper) = levels[at], levels[-1 - at]
@@ -111,7 +111,7 @@ def _plot(panel: Panel, result: pd.DataFrame, draw: Draw, title: str, path: Path
             chosen = np.all([np.ones(len(result)), *(result.iloc[:, at] == key.iloc[at] for at in range(len(ids)))], 0)
             if len(panel.targets) > 1:
                 chosen &= (result["target"] == name).to_numpy()
-            made = result[chosen].set_axis(_drawable(pd.Index(result.iloc[chosen, len(ids)])))
+            made = result[chosen].set_axis(_drawable(pd.Index(result[result.columns[len(ids)]][chosen])))
             history = panel.history(group, target)
             axes = figure.add_subplot(rows, columns, number + 1)
             draw(axes, made, history.set_axis(_drawable(history.index)))
@@ -121,7 +121,8 @@ def _plot(panel: Panel, result: pd.DataFrame, draw: Draw, title: str, path: Path
                 axes.xaxis.set_major_formatter(ScalarFormatter(useOffset=False))
             else:
                 zone = panel.calendar.axis.zone
-                axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator(), zone))
+                dates = ConciseDateFormatter(axes.xaxis.get_major_locator(), zone)  # type: ignore[no-untyped-call]
+                axes.xaxis.set_major_formatter(dates)
         handles, labels = figure.axes[0].get_legend_handles_labels()
         legend = dict(zip(labels, handles, strict=True))
         figure.legend(legend.values(), legend, loc="outside lower center", ncols=min(len(legend), 5))

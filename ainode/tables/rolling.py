@@ -132,7 +132,7 @@ def _ahead(values: Floats, cutoffs: Ints, horizon: int) -> Floats:
     """The points after each cut-off as [windows, ..., horizon], with NaN beyond the series' end."""
     positions = cutoffs[:, None] + np.arange(horizon)
     taken = np.where(positions < values.shape[-1], values.take(positions, axis=-1, mode="clip"), np.nan)
-    return np.moveaxis(taken, -2, 0)
+    return taken.swapaxes(0, -2)
 
 
 def _unfilled(series: Series, cutoffs: Ints, request: ForecastRequest) -> Windows:

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from ainode import ForecastRequest, Series
+from ainode.errors import InvalidInput
+from ainode.tables import detect_anomalies_series
+from tests.support.recorder import Recorder
+
+
+async def test_points_outside_the_interval_are_flagged_and_scored():
+    request = ForecastRequest([Series([50, 0, 0, 8, 0, np.nan, -4, 0, -12])], 3)
+    (found,) = await detect_anomalies_series(Recorder(), request, coverage=0.8, warmup=2)
+    np.testing.assert_allclose(found.score, [np.nan, np.nan, 0, 2, 0, np.nan, 1, 0, 3])
+    assert list(np.flatnonzero(found.anomaly)) == [3, 8]
+
+
+async def test_an_outage_longer_than_the_context_is_left_unjudged():
+    values = np.r_[np.ones(4), np.full(6, np.nan), np.ones(4)]
+    request = ForecastRequest([Series(values)], 2, options={"context_length": 3})
+    (found,) = await detect_anomalies_series(Recorder(), request, warmup=2)
+    assert list(np.flatnonzero(~np.isnan(found.score))) == [2, 3, 12, 13]
+
+
+async def test_a_constant_series_has_no_anomalies(node):
+    (found,) = await detect_anomalies_series(node, ForecastRequest([Series(np.full(50, 0.1))], 12, "chronos2_tiny"))
+    assert not found.anomaly.any()
+    assert not np.isnan(found.score[25:]).any()
+
+
+async def test_the_default_interval_is_one_that_the_model_gives():
+    backend = Recorder()
+    await detect_anomalies_series(backend, ForecastRequest([Series(range(9))], 3, "narrow"))
+    assert backend.requests[0].quantiles == (0.1, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [("detector", "labels points"), ("point_only", "no quantiles"), ("narrow", "at most 0.8")]
+)
+async def test_a_model_that_cannot_give_the_interval_is_refused(model, message):
+    with pytest.raises(InvalidInput, match=message):
+        await detect_anomalies_series(Recorder(), ForecastRequest([Series(range(9))], 3, model), coverage=0.9)
