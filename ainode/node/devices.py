@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
+from importlib import import_module
 
 from ainode.config import MIB, Settings
 from ainode.engine.messages import PoolConfig
+from ainode.errors import Unavailable
 from ainode.node.link import ChildProcess
 from ainode.node.router import Router
+from ainode.node.threads import in_thread
 
 
 def pool_config(settings: Settings, device: str | None) -> PoolConfig:
@@ -32,7 +36,21 @@ def add_statistical_workers(router: Router, settings: Settings) -> None:
 
 async def find_pools(router: Router, settings: Settings) -> None:
     """Add the neural pools to the router, and end its search. This may run until the node closes."""
-    await _find_local_pools(router, settings)
+    await (_follow_ray if settings.ray_address else _find_local_pools)(router, settings)
+
+
+async def _follow_ray(router: Router, settings: Settings) -> None:
+    # Ray's own handler would answer SIGTERM with a stack dump. It reads this when it is imported.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+    try:
+        await in_thread(import_module, "ainode.node.ray_cluster")  # It takes a second, and the ports must answer.
+    except ImportError as error:
+        router.no_pools_reason = f'A Ray address needs the extra "ray": pip install ".[ray]" ({error}).'
+        raise Unavailable(router.no_pools_reason) from None
+    from ainode.node.ray_cluster import RayCluster
+
+    ids_file = settings.system_dir / "ray-devices.json"
+    await RayCluster(router, settings.ray_address, pool_config(settings, "cpu"), ids_file).follow()
 
 
 async def _find_local_pools(router: Router, settings: Settings) -> None:

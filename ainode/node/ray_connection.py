@@ -1,0 +1,87 @@
+"""This process's one connection to Ray, which its nodes share, and which its user may have made already."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from ainode.errors import InvalidSetting, Unavailable, quoted
+from ainode.node.threads import in_thread
+
+_REACH_TIMEOUT_S = 5
+GOODBYE_S = 3
+
+_lock = threading.Lock()
+_users: set[object] = set()
+"""Who needs the connection that was made here. Empty if it is the user's own."""
+
+
+def connect(address: str, user: object) -> None:
+    """Blocks."""
+    endpoint = None if address == "auto" else _parse(address)
+    with _lock:
+        if ray.is_initialized():
+            current = ray.get_runtime_context().gcs_address
+            if endpoint and not _same(endpoint, _parse(current)):
+                problem = f"This process is connected to Ray at {current}, so it cannot also use {address}."
+                raise InvalidSetting(problem, "ray_address")
+            if _users:
+                _users.add(user)
+            return
+        try:
+            if endpoint:  # Ray itself would try for minutes.
+                socket.create_connection(endpoint, _REACH_TIMEOUT_S).close()
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            raise Unavailable(f"Cannot connect to Ray at {address}: {error}") from None
+        _users.add(user)
+        # Ray would print the news of a lost host to standard output, in the middle of a command's CSV.
+        ray._private.worker._worker_logs_enabled = False
+
+
+def disconnect(user: object) -> None:
+    """Ray ends a process that stays connected to a cluster which has gone, so the last user hangs up."""
+    with _lock:
+        if _users == {user}:
+            ray.shutdown()
+            ray._private.worker._worker_logs_enabled = True
+        _users.discard(user)
+
+
+def live_hosts() -> dict[str, dict[str, Any]]:
+    """Ray's description of each, by its id. Blocks."""
+    if not ray.is_initialized():
+        raise Unavailable("This process is no longer connected to Ray.")
+    return {host["NodeID"]: host for host in ray.nodes() if host["Alive"]}  # type: ignore[no-untyped-call]
+
+
+async def on_the_way_out(function: Callable[..., object], *arguments: object) -> None:
+    """Try a blocking call, though Ray's head may be gone, or the interpreter too near its exit to start a thread."""
+    with suppress(Exception):
+        await asyncio.wait_for(in_thread(function, *arguments), GOODBYE_S)
+
+
+def _parse(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        problem = f"The Ray address must be auto, or the HOST:PORT of the cluster's head, not {quoted(address)}."
+        raise InvalidSetting(problem, "ray_address")
+    return host.strip("[]"), int(port)
+
+
+def _same(given: tuple[str, int], current: tuple[str, int]) -> bool:
+    """Ray turns a loopback address into the host's own."""
+    try:
+        given_ips, current_ips = ({str(each[4][0]) for each in socket.getaddrinfo(*end)} for end in (given, current))
+    except OSError:
+        return False
+    loopback = any(ipaddress.ip_address(each).is_loopback for each in given_ips)
+    return given[1] == current[1] and (loopback or bool(given_ips & current_ips))

@@ -1,0 +1,69 @@
+"""Decimal ids for a Ray cluster's devices, kept on disk so that they outlast the node and Ray's own processes."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from ainode.errors import InvalidSetting, Unavailable
+
+FORMAT = 1
+_LOCK_TIMEOUT_S = 10
+
+
+@dataclass(frozen=True)
+class Device:
+    host_name: str
+    """Ray's name for the host: its address, unless it was started with --node-name. Hosts may share one."""
+    host_id: str
+    """Ray's id for the host, which is new whenever Ray starts there."""
+    gpu: int | None
+    """Counts the host's GPUs. None stands for its processors."""
+
+
+def assign_ids(file: Path, devices: Sequence[Device]) -> dict[Device, str]:
+    """The ids of all the cluster's live devices. A newcomer inherits that of a namesake which has gone."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_suffix(".lock"), timeout=_LOCK_TIMEOUT_S):
+            known = _read(file)
+            newcomers = [device for device in devices if device not in known]
+            for device in newcomers:
+                namesakes = (each for each in known if (each.host_name, each.gpu) == (device.host_name, device.gpu))
+                if gone := next((each for each in namesakes if each not in devices), None):
+                    known[known.index(gone)] = device
+                else:
+                    known.append(device)
+            if newcomers:
+                _write(file, known)
+    except OSError as error:
+        raise Unavailable(f"Cannot keep the Ray devices' ids in {file}: {error.strerror or error}.") from None
+    return {device: str(known.index(device)) for device in devices}
+
+
+def _read(file: Path) -> list[Device]:
+    """A device's id is its place in the list."""
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] == FORMAT:
+            return [Device(**each) for each in stored["devices"]]
+        problem = f"has format {stored['format']}, and this version of ainode reads format {FORMAT}"
+    except FileNotFoundError:
+        return []
+    except (ValueError, TypeError, KeyError) as error:
+        problem = f"is damaged: {error!r}"
+    raise InvalidSetting(f"{file} {problem}. Remove it to have the Ray devices numbered afresh.")
+
+
+def _write(file: Path, devices: list[Device]) -> None:
+    draft = file.with_suffix(".draft")
+    with draft.open("w") as output:
+        json.dump({"format": FORMAT, "devices": [asdict(each) for each in devices]}, output, indent=1)
+        output.flush()
+        os.fsync(output.fileno())
+    draft.replace(file)

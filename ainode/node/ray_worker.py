@@ -1,0 +1,159 @@
+"""What runs on a Ray host: a request pool in a thread of an actor, and the host's copies of model files."""
+
+from __future__ import annotations
+
+import atexit
+import fcntl
+import os
+import pickle
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import ray
+
+from ainode import __version__
+from ainode.config import Settings
+from ainode.engine import messages as m
+from ainode.engine.pool import Inbox, serve
+
+FOLDER_PREFIX = "ainode-ray-"
+LINGER_S = 0.05
+
+
+class Outbox:
+    """A pool's messages, until the node fetches them.
+
+    Every trip through Ray costs time at both ends, so `StepStarted` waits briefly for its `StepDone`. A crash may
+    therefore take it along, and the node then suspects all that the pool held. Those requests come back marked `alone`,
+    and their steps do not start until the node has heard of them, so that a second crash names the guilty one.
+    """
+
+    def __init__(self) -> None:
+        self.suspects: set[int] = set()
+        self._changed = threading.Condition()
+        self._messages: list[bytes] = []
+        self._urgent = self._closed = self._after_suspect = False
+        self._num_put = self._num_heard = 0
+
+    def put(self, message: m.FromPool) -> None:
+        data, starting = pickle.dumps(message, pickle.HIGHEST_PROTOCOL), isinstance(message, m.StepStarted)
+        confirm = False
+        if isinstance(message, m.StepStarted):
+            # The step after a suspect's waits too: the node must know that the suspect came through.
+            suspect = not self.suspects.isdisjoint(message.ids)
+            confirm, self._after_suspect = suspect or self._after_suspect, suspect
+        with self._changed:
+            self._messages.append(data)
+            self._num_put += 1
+            self._urgent |= confirm or not starting
+            self._changed.notify_all()
+            if confirm:
+                number = self._num_put
+                self._changed.wait_for(lambda: self._num_heard >= number)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def take(self) -> list[bytes]:
+        """Waits for messages; none means that the pool has ended. To ask is to confirm all that was taken before."""
+        with self._changed:
+            self._num_heard = self._num_put - len(self._messages)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._messages or self._closed)
+            self._changed.wait_for(lambda: self._urgent or self._closed, LINGER_S)
+            messages, self._messages, self._urgent = self._messages, [], False
+            return messages
+
+
+class Copies:
+    """The model files that one node has sent to this host, by fingerprint. The host's pools share the folder.
+
+    Each holds a shared lock on it, so a folder that nobody has locked was left by a node that has gone.
+    """
+
+    def __init__(self, root: Path, owner: str) -> None:
+        self.folder = root / f"{FOLDER_PREFIX}{owner}"
+        for other in root.glob(f"{FOLDER_PREFIX}*"):
+            if other != self.folder:
+                _remove_if_unused(other)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._lock = os.open(self.folder, os.O_RDONLY)
+        fcntl.flock(self._lock, fcntl.LOCK_SH)
+
+    def find(self, fingerprint: str) -> Path | None:
+        return self.folder / fingerprint if (self.folder / fingerprint).exists() else None
+
+    def write(self, name: str, offset: int, piece: bytes) -> None:
+        """Add to a file of the model that is on its way."""
+        (self.folder / "draft").mkdir(parents=True, exist_ok=True)
+        with (self.folder / "draft" / name).open("ab" if offset else "wb") as file:
+            file.write(piece)
+
+    def finish(self, fingerprint: str) -> Path:
+        return (self.folder / "draft").rename(self.folder / fingerprint)
+
+    def keep_only(self, fingerprints: Collection[str]) -> None:
+        for copy in self.folder.glob("*"):
+            if copy.name not in fingerprints:
+                shutil.rmtree(copy)
+
+    def release(self) -> None:
+        """The last pool to let go removes the folder."""
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        _remove_if_unused(self.folder)
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with suppress(OSError):  # It is in use, or another user's.
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+        finally:
+            os.close(descriptor)
+
+
+class PoolWorker:
+    """Each concurrency group has one thread, so its calls run in the order in which the node made them."""
+
+    def __init__(self, version: str, config: m.PoolConfig, owner: str) -> None:
+        if version != __version__:
+            raise RuntimeError(f"its host has ainode {__version__}, and the node has {version}")
+        self._inbox, self._outbox, self._pieces = Inbox(), Outbox(), list[bytes]()
+        self._copies = Copies(Path(tempfile.gettempdir()), owner)
+        atexit.register(self._copies.release)
+        # Speeds are measured for each host, though several may mount one home.
+        config = replace(config, profile_dir=Settings().system_dir / "profiles" / socket.gethostname())
+        threading.Thread(target=self._serve, args=[config], daemon=True).start()
+
+    def deliver(self, piece: bytes, last: bool) -> None:
+        self._pieces.append(piece)
+        if last:
+            messages, self._pieces = pickle.loads(b"".join(self._pieces)), []
+            self._outbox.suspects.update(each.id for each in messages if isinstance(each, m.Submit) and each.alone)
+            self._inbox.put(messages)
+
+    @ray.method(concurrency_group="fetch")
+    def fetch(self) -> list[bytes]:
+        return self._outbox.take()
+
+    @ray.method(concurrency_group="files")
+    def with_copies(self, method: Callable[..., object], *arguments: object) -> object:
+        return method(self._copies, *arguments)
+
+    def _serve(self, config: m.PoolConfig) -> None:
+        try:
+            serve(config, self._inbox, self._outbox.put)
+        finally:
+            self._outbox.close()
+
+
+PoolActor = ray.remote(concurrency_groups={"fetch": 1, "files": 1}, enable_task_events=False)(PoolWorker)
