@@ -57,7 +57,8 @@ def sql(query: Query, **flags: Any) -> None:
 
 def _run(connection: DuckDBPyConnection, text: str) -> pd.DataFrame | None:
     relation = connection.sql(text)
-    if relation is None:
+    is_query = relation is not None and connection.extract_statements(text)[-1].type.name == "SELECT"
+    if relation is None or (relation.columns == ["Count"] and not is_query):
         return None
     relation = relation.project("*")  # This numbers the columns that share a name.
     nested = [name for name, kind in zip(relation.columns, relation.types, strict=True) if kind.id in NESTED_TYPES]

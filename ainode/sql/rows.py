@@ -21,6 +21,7 @@ RESULT = pa.struct({"error": pa.string(), "made": pa.list_(_ROW)})
 
 
 def as_frame(rows: pa.StructArray, plan: Plan) -> pd.DataFrame:
+    _check_times(rows.field("time"), quoted(plan.layout.time))
     columns = {
         name: rows.field(field).dictionary_encode() if field.startswith("id") else rows.field(field)
         for field, name in plan.inputs.items()
@@ -48,6 +49,16 @@ def as_rows(result: pd.DataFrame, plan: Plan, time_type: pa.DataType) -> pa.Stru
 
 def failure(message: str) -> pa.StructArray:
     return _result(message, pa.array([], _ROW))
+
+
+def _check_times(times: pa.Array, name: str) -> None:
+    if pa.types.is_nested(times.type):
+        raise InvalidInput(f"The column {name} must hold dates, timestamps or numbers, not lists or structs.", "time")
+    if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
+        # DuckDB stores infinity as the largest integer of the type.
+        counts = times.drop_null().view(f"int{times.type.bit_width}").to_numpy()
+        if (np.abs(counts) == np.iinfo(counts.dtype).max).any():
+            raise InvalidInput(f"A time in {name} is infinite. Leave such rows out with isfinite.", "time")
 
 
 def _result(error: str | None, made: pa.StructArray) -> pa.StructArray:
