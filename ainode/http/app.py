@@ -18,6 +18,7 @@ from ainode.http.access import Access
 from ainode.http.call import Admitted
 from ainode.http.errors import MethodNotAllowed, NotFound
 from ainode.http.exchange import JSON, Bodies, reply
+from ainode.http.room import Room
 from ainode.http.schemas import HealthReply
 from ainode.node.node import Node
 
@@ -40,7 +41,8 @@ def make_app(node: Node, access: Access) -> FastAPI:
         responses=openapi.failures(),
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.node, app.state.access, app.state.bodies = node, access, Bodies(node.settings)
+    app.state.node, app.state.access = node, access
+    app.state.bodies, app.state.room = Bodies(node.settings), Room(node.settings)
     for routes in (forecasts.router, models.router, router, nixtla.router):
         app.include_router(routes)
     for kind in (AinodeError, ClientDisconnect, HTTPException, RequestValidationError, Exception):

@@ -108,6 +108,8 @@ def _numbers(array: pa.Array) -> Floats | list[Any]:
 
 def _count_points(array: pa.Array, settings: Settings) -> int:
     if pa.types.is_struct(array.type):
+        if array.type.num_fields > settings.max_variates:
+            raise LimitExceeded(f"A series may have {settings.max_variates} covariates (ain_max_variates).", "series")
         return sum(_count_points(array.field(number), settings) for number in range(array.type.num_fields))
     if not _is_list(array.type):
         return 0

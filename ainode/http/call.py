@@ -12,6 +12,7 @@ from ainode.forecasts import ForecastRequest
 from ainode.http import json_input
 from ainode.http.access import Caller
 from ainode.http.exchange import Bodies
+from ainode.http.room import Room
 from ainode.node.node import Node
 
 S = TypeVar("S", bound=Struct)
@@ -24,6 +25,7 @@ class Call:
     request: Request
     node: Node
     bodies: Bodies
+    room: Room
     caller: Caller
 
     async def read(self, kind: type[S]) -> S:
@@ -39,7 +41,7 @@ class Call:
 
 async def _admit(request: Request, key: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Call:
     state = request.app.state
-    return Call(request, state.node, state.bodies, state.access.identify(key and key.credentials))
+    return Call(request, state.node, state.bodies, state.room, state.access.identify(key and key.credentials))
 
 
 Admitted = Annotated[Call, Depends(_admit)]

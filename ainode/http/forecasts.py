@@ -1,6 +1,6 @@
 """Forecasts, backtests and anomalies. Each takes its series as JSON or Arrow, and answers in either."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from ainode.http import json_input
 from ainode.http.call import Admitted, Call
 from ainode.http.exchange import ARROW, JSON, SMALL_POINTS, EventStream, bulk_reply, off_loop, while_connected
 from ainode.http.openapi import describe
+from ainode.http.room import window_points
 from ainode.http.schemas import (
     AnomaliesBody,
     AnomaliesReply,
@@ -56,10 +57,10 @@ async def backtest(call: Admitted) -> Response:
     body, series = await _read(call, BacktestBody)
     num_lines = (2 + len(body.quantiles or DEFAULT_QUANTILES)) * (1 + max(1, len(body.models)))
     num_points = num_lines * window_points(series, body.horizon, body.windows, body.step or body.horizon)
-    check_output(num_points, call.node.settings)
     request = _ask(call, body, series, horizon=body.horizon, quantiles=body.quantiles)
     plan = {name: getattr(body, name) for name in ("models", "windows", "step", "season", "known_ahead")}
-    result = await while_connected(call.request.receive, backtest_series(call.node, request, **plan))
+    with call.room.reserve(series, num_points):
+        result = await while_connected(call.request.receive, backtest_series(call.node, request, **plan))
     rows = (
         {"model": model, "id": windows.id} | _row(score) | _row(windows)
         for model in result.scores
@@ -72,25 +73,12 @@ async def backtest(call: Admitted) -> Response:
 async def anomalies(call: Admitted) -> Response:
     """Flag the points that lie outside the interval forecast for them from the points before."""
     body, series = await _read(call, AnomaliesBody)
-    num_points = 5 * sum(each.values.size // each.length * max(each.length, body.horizon) for each in series)
-    check_output(num_points, call.node.settings)
+    num_points = 5 * sum(len(each.targets) * max(each.length, body.horizon) for each in series)
     request = _ask(call, body, series, horizon=body.horizon)
     plan = {name: getattr(body, name) for name in ("coverage", "warmup", "known_ahead")}
-    found = await while_connected(call.request.receive, detect_anomalies_series(call.node, request, **plan))
+    with call.room.reserve(series, num_points):
+        found = await while_connected(call.request.receive, detect_anomalies_series(call.node, request, **plan))
     return await _answer(call, "anomalies", map(_row, found), num_points)
-
-
-def window_points(series: Sequence[Series], horizon: int, windows: int, step: int) -> int:
-    """The points in all the windows that the series have room for."""
-    counts = (each.values.size // each.length * min(windows, (each.length - horizon) // step + 1) for each in series)
-    return horizon * sum(max(0, count) for count in counts)
-
-
-def check_output(num_points: int, settings: Settings) -> None:
-    """Rolling forecasts reach the node in small batches, so its own check never sees their total."""
-    if num_points > settings.max_output_points:
-        problem = f"The answer would hold {num_points} numbers, and ain_max_output_points is"
-        raise LimitExceeded(f"{problem} {settings.max_output_points}. Ask for fewer series or windows.", "series")
 
 
 def _ask(call: Call, body: Question, series: list[Series], **more: Any) -> ForecastRequest:

@@ -19,7 +19,7 @@ from ainode.http import json_input
 from ainode.http.call import Admitted, Call
 from ainode.http.errors import NotSupported
 from ainode.http.exchange import bulk_reply, off_loop, reply, while_connected
-from ainode.http.forecasts import check_output, window_points
+from ainode.http.room import window_points
 from ainode.http.schemas import Body, Count, Options
 from ainode.series import Floats, Series
 from ainode.tables import Windows, rolling_forecasts
@@ -81,11 +81,11 @@ async def cross_validation(call: Admitted) -> Response:
     payload, request = await _read(call, CrossValidationPayload)
     step = payload.step_size or payload.h
     num_points = window_points(request.series, payload.h, payload.n_windows, step) * (2 + len(request.quantiles))
-    check_output(num_points, call.node.settings)
     historic = set(map(_covariate_name, payload.hist_exog or ()))
     known = [name for name in request.series[0].past_covariates if name not in historic]
-    work = rolling_forecasts(call.node, request, windows=payload.n_windows, step=step, known_ahead=known)
-    made = await while_connected(call.request.receive, work)
+    with call.room.reserve(request.series, num_points):
+        work = rolling_forecasts(call.node, request, windows=payload.n_windows, step=step, known_ahead=known)
+        made = await while_connected(call.request.receive, work)
     return bulk_reply(await off_loop(_answer_windows, made, payload, request.series), num_points)
 
 

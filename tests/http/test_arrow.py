@@ -111,6 +111,9 @@ def test_counts_past_the_limits_are_refused():
     ]:
         with pytest.raises(LimitExceeded, match=limit):
             arrow.read_table(to_arrow(pa.table({"values": values})), SETTINGS)
+    wide = pa.table({"values": [[1]], "past_covariates": [{str(n): [1] for n in range(257)}]})
+    with pytest.raises(LimitExceeded, match="256 covariates"):
+        arrow.read_table(to_arrow(wide), SETTINGS)
 
 
 @given(st.data(), st.sampled_from([None, "zstd"]))

@@ -14,6 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ainode.config import KEYS
+from tests.support.nodes import make_home
 
 START_TIMEOUT_S = 120
 ANNOUNCEMENT = re.compile(r"serves Thrift on port (\d+) and HTTP at (\S+:(\d+))")
@@ -93,7 +94,5 @@ class Server:
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One node for the whole run, with the tiny checkpoints registered. Leave it as you found it."""
-    from tests.support.nodes import make_home
-
     with Server(make_home(tmp_path_factory.mktemp("server"))) as running:
         yield running
