@@ -15,7 +15,7 @@ from ainode.series import Floats
 
 log = logging.getLogger(__name__)
 
-MAX_COVARIANCE_CELLS = 20_000_000
+MAX_COVARIANCE_CELLS = 10_000_000
 """The Kalman filter keeps a few [states, states] matrices for every point of the history and the horizon."""
 
 _PASSED_ON = (

@@ -31,6 +31,7 @@ class TestForecasters:
         holed[[0, -1]] = np.nan
         assert np.isfinite(forecast(model_id, holed)).all()
 
+    @pytest.mark.slow
     def test_the_first_value_on_a_long_ramp_is_at_its_end(self, model_id):
         assert forecast(model_id, np.arange(2880.0))[0] == pytest.approx(2880, abs=1.5)
 
