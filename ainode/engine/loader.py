@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +42,6 @@ class Loader:
         self.memory = HostMemory(config.memory_limit_bytes)
         self.ready = Ready("statistical libraries", num_gpus=0)
         if config.device is None:
-            os.nice(10)  # A fit yields to neural forecasts, but at 19 it would starve beside a busy pool.
             return
 
         import torch

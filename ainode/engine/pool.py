@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import logging
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import numpy as np
@@ -17,11 +19,13 @@ from ainode.engine.batchers import BATCHERS, Batch
 from ainode.engine.budget import Budget
 from ainode.engine.loader import Loader, Resident, is_out_of_memory
 from ainode.engine.request import InferenceRequest
-from ainode.engine.scheduler import Plan, Scheduler
+from ainode.engine.scheduler import Scheduler
 from ainode.errors import AinodeError, ForecastFailed, OutOfMemory
 from ainode.series import Floats
 
 log = logging.getLogger(__name__)
+
+_FIT_NICENESS = 10
 
 Inbox = SimpleQueue[list[m.ToPool] | Resident | m.LoadFailed | None]
 """Messages from the node, the outcomes of loads, and None to stop."""
@@ -61,9 +65,14 @@ class RequestPool:
     def run(self) -> None:
         gc.freeze()  # What the imports left never dies, so collections need not walk it.
         self._send(self._loader.ready)
-        with np.errstate(all="ignore"):  # A forecast that is not finite is refused, request by request.
+        # Fits yield the processor to neural forecasts. On Linux a priority belongs to one thread, so a statistical
+        # worker still loads its libraries, and answers the node, at full speed.
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(_FIT_NICENESS,)) as fits:
             while self._drain():
-                self._step(self._scheduler.schedule())
+                if self._loader.kernels:
+                    self._step()
+                else:
+                    fits.submit(self._step).result()
 
     def _drain(self) -> bool:
         """Take in all that has arrived, waiting only if there is nothing to step."""
@@ -111,6 +120,7 @@ class RequestPool:
         if self._loads:
             self._start_load()
 
+    @np.errstate(all="ignore")
     def _admit(self, submit: m.Submit) -> None:
         resident = self._residents[submit.model]
         if submit.alone:  # It may be its preparation that brings a pool down.
@@ -126,8 +136,9 @@ class RequestPool:
         if submit.alone:
             self._send(m.StepStarted([], 0))
 
-    def _step(self, plan: Plan | None) -> None:
-        if plan is None:
+    @np.errstate(all="ignore")  # A forecast that is not finite is refused, request by request.
+    def _step(self) -> None:
+        if (plan := self._scheduler.schedule()) is None:
             return
         resident, start = self._residents[plan.model], time.monotonic()
         waits_s = [start - request.arrived for request in plan.requests if not request.num_steps]

@@ -116,6 +116,7 @@ class Node:
         return {device: dict(counts) for device, counts in loaded.items()}
 
     async def load_model(self, model: str, devices: Sequence[str] = ()) -> None:
+        self._intake.entry(model)
         async with self._lock(model):
             served = await self._resolver.resolve(self._intake.entry(model))
             try:

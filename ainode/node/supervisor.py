@@ -79,7 +79,8 @@ class Supervisor:
             self._remove(placement, Unavailable(f"Device {self.device} has gone."))
         self._owner.on_change(self)
         if self._task:
-            self._task.cancel()
+            if not self._task.cancelling():  # A second cancellation would cut its clean-up short.
+                self._task.cancel()
             await asyncio.wait([self._task])
 
     def has_room(self, job: Job) -> bool:

@@ -1,0 +1,128 @@
+import itertools
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ainode.engine.request import InferenceRequest
+from ainode.engine.scheduler import Scheduler
+
+_ids = itertools.count()
+
+
+def scheduler_of(step_tokens=10, state_bytes=10**9):
+    return Scheduler(dict.fromkeys("ab", SimpleNamespace(step_tokens=step_tokens, state_bytes=state_bytes)))
+
+
+def add(scheduler, count=1, tokens=1, state=0, rounds=1, model="a", client="", alone=False):
+    """The series of one call."""
+    call = next(_ids)
+    rows = [SimpleNamespace(num_tokens=tokens, state_bytes=state, rounds=rounds) for _ in range(count)]
+    requests = [InferenceRequest(next(_ids), model, row, client, call, alone) for row in rows]
+    for request in requests:
+        scheduler.add(request)
+    return requests
+
+
+def step(scheduler):
+    requests = scheduler.schedule().requests
+    for request in requests:
+        if request.num_steps + 1 < request.row.rounds:
+            scheduler.requeue(request)
+    return requests
+
+
+def test_a_large_call_is_split_across_steps_in_order():
+    scheduler = scheduler_of()
+    requests = add(scheduler, 7, tokens=3)
+    assert [step(scheduler) for _ in range(3)] == [requests[:3], requests[3:6], requests[6:]]
+    assert scheduler.schedule() is None
+
+
+def test_an_unfinished_request_shares_its_next_step_with_newcomers():
+    scheduler = scheduler_of()
+    old = add(scheduler, rounds=2)
+    assert step(scheduler) == old
+    new = add(scheduler)
+    assert step(scheduler) == old + new
+
+
+@given(
+    tokens=st.integers(1, 30),
+    state=st.integers(0, 20),
+    rounds=st.integers(1, 30),
+    head_start=st.integers(0, 40),
+    model=st.sampled_from("ab"),
+    client=st.sampled_from(["", "other"]),
+)
+def test_a_single_series_runs_within_two_steps_whatever_a_large_call_holds(
+    tokens, state, rounds, head_start, model, client
+):
+    scheduler = scheduler_of(step_tokens=20, state_bytes=100)
+    add(scheduler, 1000, tokens, state, rounds)
+    for _ in range(head_start):
+        step(scheduler)
+    (single,) = add(scheduler, 1, tokens, state, model=model, client=client)
+    assert single in step(scheduler) + step(scheduler)
+
+
+def test_a_client_with_many_calls_gets_no_more_turns_than_one_with_a_single_call():
+    scheduler = scheduler_of()
+    for _ in range(50):
+        add(scheduler, client="heavy")
+    add(scheduler, 50, client="light")
+    assert [request.client for request in step(scheduler)] == ["heavy", "light"] * 5
+
+
+def test_a_call_that_lacks_room_for_its_state_is_not_overtaken_for_ever():
+    scheduler = scheduler_of(state_bytes=100)
+    add(scheduler, state=40, rounds=3)
+    step(scheduler)
+    (large,) = add(scheduler, state=90)
+    ran = []
+    for _ in range(4):
+        add(scheduler, state=40, rounds=3)
+        ran += step(scheduler)
+    assert large in ran
+
+
+def test_a_cancelled_request_never_runs_and_gives_up_its_room():
+    scheduler = scheduler_of(state_bytes=10)
+    (holder,) = add(scheduler, state=10, rounds=9)
+    step(scheduler)
+    cancelled, kept = add(scheduler, 2, state=10)
+    for request in holder, holder, cancelled:
+        scheduler.cancel(request.id)
+    assert step(scheduler) == [kept]
+    assert not scheduler
+
+
+calls = st.fixed_dictionaries(
+    {
+        "count": st.integers(1, 8),
+        "tokens": st.integers(1, 15),
+        "state": st.integers(0, 120),
+        "rounds": st.integers(1, 4),
+        "model": st.sampled_from("ab"),
+        "client": st.sampled_from("xyz"),
+        "alone": st.booleans(),
+    }
+)
+
+
+@given(st.lists(st.lists(calls, max_size=4), max_size=6))
+def test_every_round_runs_once_and_only_a_lone_series_exceeds_a_budget(arrivals):
+    scheduler, requests, ran = scheduler_of(step_tokens=10, state_bytes=100), [], []
+    while arrivals or scheduler:
+        for call in arrivals.pop() if arrivals else ():
+            requests += add(scheduler, **call)
+        if scheduler:
+            plan = step(scheduler)
+            assert len({request.model for request in plan}) == 1
+            assert len(plan) == 1 or sum(request.row.num_tokens for request in plan) <= 10
+            assert len(plan) == 1 or not any(request.alone for request in plan)
+            started = {each for each in ran if each.model == plan[0].model and ran.count(each) < each.row.rounds}
+            held = [each.row.state_bytes for each in started | set(plan) if each.row.state_bytes]
+            assert len(held) <= 1 or sum(held) <= 100
+            ran += plan
+    assert all(ran.count(request) == request.row.rounds for request in requests)
