@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -163,7 +163,8 @@ class EventStream(Response):
         self._chunks = chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await while_connected(receive, self._relay(send))
+        with suppress(ClientDisconnect):
+            await while_connected(receive, self._relay(send))
 
     async def _relay(self, send: Send) -> None:
         async with aclosing(self._chunks) as chunks:

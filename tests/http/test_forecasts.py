@@ -79,13 +79,16 @@ async def test_a_stream_that_is_refused_has_the_status_of_its_error(client):
     ],
     ids=["plain", "stream", "backtest"],
 )
-async def test_a_disconnect_cancels_the_work(client, node, path, body):
+async def test_a_disconnect_cancels_the_work_quietly(client, node, caplog, path, body):
     before = node.metrics.value("ainode_errors_total", code="cancelled")
-    _, writer = await connect(client, post(body, path))
+    reader, writer = await connect(client, post(body, path))
+    if body.get("stream"):
+        await reader.readuntil(b"data: ")
     await until(lambda: node.metrics.value("ainode_queue_depth"))
     writer.close()
     await until(lambda: not node.metrics.value("ainode_queue_depth"))
     assert node.metrics.value("ainode_errors_total", code="cancelled") > before
+    assert [record for record in caplog.records if record.exc_info] == []
 
 
 @pytest.mark.parametrize(
