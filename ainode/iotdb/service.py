@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -44,6 +45,8 @@ class Service:
         self._settings = node.settings
         self._on_removed = on_removed
         self._before_208 = node.settings.iotdb_version.startswith(("2.0.5", "2.0.6", "2.0.7"))
+        self._starting_until = time.monotonic() + node.settings.request_timeout_s
+        """Requests simply wait for the first pool, so a start that is quicker than their deadline is no trouble."""
         # Beside each method stands what wraps the status of its failure. IoTDB retries a Thrift exception five
         # times and then hides its text, so every failure travels as a status.
         self._methods: dict[str, tuple[Callable[[Message, str], Awaitable[Any]], Callable[[TSStatus], Any]]] = {
@@ -152,10 +155,12 @@ class Service:
 
     async def _heartbeat(self, call: Message, peer: str) -> rpc.TAIHeartbeatResp:
         request = call.read(rpc.TAIHeartbeatReq)
+        reply = rpc.TAIHeartbeatResp(request.heartbeatTimestamp or 0, "Running")
         health = self._node.health()
-        reply = rpc.TAIHeartbeatResp(
-            request.heartbeatTimestamp or 0, "Running", None if health.ready else health.reason
-        )
+        if health.ready:
+            self._starting_until = 0.0
+        elif time.monotonic() > self._starting_until:
+            reply.statusReason = health.reason
         if request.needSamplingLoad:
             # The sample is optional, so a home that cannot be measured must not cost the heartbeat.
             with suppress(OSError):

@@ -30,6 +30,7 @@ _LAYOUTS: dict[int, tuple[int, np.dtype[Any]]] = {
 _OTHER_TYPES = {5: "TEXT", 8: "TIMESTAMP", 9: "DATE", 10: "BLOB", 11: "STRING"}
 
 
+@np.errstate(invalid="ignore")  # Widening a signalling NaN would warn.
 def read_block(block: bytes, max_columns: int, max_points: int) -> Floats:
     """The value columns as [columns, rows], with NaN for null. Models take no timestamps, so those are dropped."""
     reader = _Reader(block)

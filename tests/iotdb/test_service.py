@@ -13,6 +13,7 @@ from thrift.transport.TTransport import TFramedTransport
 
 from ainode.iotdb.generated.ainode import TForecastReq, TForecastResp
 from ainode.iotdb.tsblock import read_block as read_any_block
+from ainode.node.node import Health
 from tests.support import statistical
 from tests.support.iotdb import NEURAL, NO_DEVICE, NOT_REGISTERED, STOCK_TYPES, WAVE, assert_direct, eventually
 from tests.support.paths import TIMER_TINY
@@ -129,6 +130,14 @@ def test_a_heartbeat_echoes_its_timestamp_and_samples_the_load_when_asked(client
     assert (reply[1], reply[2]) == (-(2**62), b"Running")
     assert all(0 <= reply[4][rate] <= 100 for rate in (1, 2, 3))
     assert reply[4][4] > 2**20
+
+
+def test_a_heartbeat_tells_of_trouble_but_not_of_an_ordinary_start(client, host, monkeypatch):
+    reasons = []
+    for health in (Health(False, "Starting."), Health(True, ""), Health(False, "The pool died.")):
+        monkeypatch.setattr(host.node, "health", lambda health=health: health)
+        reasons.append(client.call("getAIHeartbeat", {1: Long(1), 2: False}).get(3))
+    assert reasons == [None, None, b"The pool died."]
 
 
 def test_2_devices_are_shown(client, host):

@@ -69,6 +69,11 @@ def test_a_block_with_a_null_is_read_from_its_bytes():
     np.testing.assert_array_equal(read(block), [[1.5, np.nan, 2.5]])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_is_a_missing_value():
+    assert np.isnan(read(bytes.fromhex("00000001 03 00000001 02 01 00 0000000000000001 00 7f800001"))).all()
+
+
 @pytest.mark.parametrize("data_type", list(FORMATS))
 def test_iotdbs_own_reader_reads_what_is_written(data_type):
     columns = np.arange(-6.0, 6).reshape(2, 6)
