@@ -29,7 +29,8 @@ ensure_environment() {
         "$VENV/bin/python" -m pip install --quiet uv >&2
     fi
     # uv links packages from its cache, so every environment on a machine shares one copy of torch.
-    (cd "$ROOT" && "$VENV/bin/uv" pip install --quiet --python "$VENV/bin/python" --reinstall-package ainode "$@" >&2)
+    (cd "$ROOT" && "$VENV/bin/uv" pip install --quiet --compile-bytecode --python "$VENV/bin/python" \
+        --reinstall-package ainode "$@" >&2)
     echo "$wanted" >"$stamp"
 }
 
