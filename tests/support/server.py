@@ -24,6 +24,8 @@ class Server:
     """`with Server(home, "--join", address, max_series=5) as server:`. Settings go by field name, and win over
     the home's own file. Unless they say otherwise, it has free ports, float32 and one thread."""
 
+    program = (sys.executable, "-m", "ainode")
+
     def __init__(self, home, *flags, **settings):
         self.home = Path(home)
         self.flags = [str(flag) for flag in flags]
@@ -34,7 +36,7 @@ class Server:
         """Start the process and return at once."""
         variables = {name: key.upper() for key, name in KEYS.items()}
         environment = os.environ | {variables[name]: str(value) for name, value in self.settings.items()}
-        command = [sys.executable, "-m", "ainode", "serve", "--home", str(self.home), *self.flags]
+        command = [*self.program, "serve", "--home", str(self.home), *self.flags]
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.process = subprocess.Popen(command, env=environment, stdout=self._output, stderr=subprocess.STDOUT)
         self.pid = self.process.pid

@@ -1,0 +1,130 @@
+"""The figures of one run of `speed.py`, as Markdown tables and a plot."""
+
+from benchmarks.workloads import TITLES, table
+
+WAYS = {
+    "authors": "Authors' code",
+    "authors bfloat16": "Authors' code, bfloat16",
+    "node": "ainode",
+    "basic": "ainode, `BasicBatcher`",
+    "int8": "ainode, `--precision int8`",
+}
+
+
+def markdown(run):
+    ceilings = ", ".join(f"{rate:.0f} at {precision}" for precision, rate in sorted(run["gflops"].items()))
+    parts = [
+        f"{run['processor']}, {run['cores']} cores, torch {run['torch']}.\n"
+        f"Ceilings: {run['gb_per_s']:.0f} GB/s from memory; GFLOP/s: {ceilings}.\n",
+        _comparison(run),
+        _batching(run),
+    ]
+    if "serving" in run:
+        parts += _serving(run["serving"])
+    if sql := run.get("sql"):
+        parts.append(f"SQL was not run: {sql['error']}." if "error" in sql else _sql(sql))
+    return "\n".join(parts)
+
+
+def _comparison(run):
+    rows = []
+    for model, results in run["models"].items():
+        base = results.get("authors", {})
+        for way, title in WAYS.items():
+            if not (result := results.get(way)):
+                continue
+            row = [TITLES[model], title]
+            if one := result.get("one"):
+                gain = f"{base['one']['p50_ms'] / one['p50_ms']:.2f}x" if "one" in base else ""
+                row += [f"{one['p50_ms']:.1f} / {one['p99_ms']:.1f}", gain]
+            else:
+                row += [f"Does not run: {result['error'][:50]}", ""]
+            if load := result.get("load"):
+                gain = f"{load['per_s'] / base['load']['per_s']:.2f}x" if "load" in base else ""
+                batch = f" (batch {load['batch']})" if "batch" in load else ""
+                ceiling = run["gflops"].get(result.get("precision", "float32" if way == "authors" else None))
+                share = f"{results['gflop']['load'] * load['per_s'] / ceiling:.0%}" if ceiling else ""
+                row += [f"{load['per_s']:.1f}{batch}", gain, f"{load['p50_ms']:.0f} / {load['p99_ms']:.0f}", share]
+            else:
+                row += [""] * 4
+            rows.append([*row, f"{result['peak_mib']:.0f}" if "peak_mib" in result else ""])
+    header = ["Model", "Run by", "One call, p50 / p99 ms", "Speed-up", "Under load, series/s", "Speed-up"]
+    return table([*header, "p50 / p99 ms", "Of the ceiling", "Peak MiB"], rows)
+
+
+def _batching(run):
+    rows = []
+    for model, results in run["models"].items():
+        kept = [
+            f"{each['mixed']['tokens_per_s'] / each['load']['tokens_per_s']:.0%}" if (each := results.get(way)) else ""
+            for way in ("node", "basic")
+        ]
+        rows.append([TITLES[model], *kept, f"{results['node']['one']['outside_ms']:.2f}"])
+    header = ["Model", "Mixed shapes keep, of tokens/s", "With `BasicBatcher`", "Outside the model, ms a call"]
+    return table(header, rows)
+
+
+def _serving(results):
+    title, fronts = TITLES[results["model"]], results["front_ends_ms"]
+    facts = [
+        ["Both ports answer, after the start", f"{results['ports_s']:.2f} s"],
+        [f"The first {title} forecast is back", f"{results['first_forecast_s']:.1f} s"],
+        ["Processor time while idle, of one core", f"{results['idle_share']:.2%}"],
+        [
+            "A repeated query from the result cache, p50 / p99",
+            "{p50_ms:.2f} / {p99_ms:.2f} ms".format(**results["cached_ms"]),
+        ],
+        ["A call on the tiny Timer-XL over Thrift / HTTP", f"{fronts['thrift']:.2f} / {fronts['http']:.2f} ms"],
+    ]
+    large = [
+        [
+            f"{each['series']:,}",
+            f"{each['seconds']:.1f}",
+            f"{each['node_mib']:.0f} / {each['pool_mib']:.0f}",
+            f"{each['step_ms']:.0f}",
+            "{p50_ms:.0f} / {p99_ms:.0f}".format(**each["single"]),
+        ]
+        for each in results["large"]
+    ]
+    header = [
+        f"{title} series in a request",
+        "Seconds",
+        "Node / pool MiB",
+        "Mean step, ms",
+        "One more series, p50 / p99 ms",
+    ]
+    return [table(["Around the models", "Measured"], facts), table(header, large)]
+
+
+def _sql(result):
+    each_ms = 1e3 * result["seconds"] / result["series"]
+    what = f"{TITLES[result['model']]}, {result['series']} series, {result['how']}"
+    return table(
+        [f"Through IoTDB {result['version']}", "Seconds", "ms a series"],
+        [[what, f"{result['seconds']:.2f}", f"{each_ms:.1f}"]],
+    )
+
+
+def plot(run, file):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.2), dpi=110, layout="constrained")
+    bars = {"authors": "#a8adb5", "node": "#1f6feb", "int8": "#9ec5fe"}
+    panels = (("one", "One call, 512 → 96", lambda r: 1 / r["p50_ms"]), ("load", "Under load", lambda r: r["per_s"]))
+    for axes, (kind, title, speed) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
+        for offset, (way, colour) in enumerate(bars.items()):
+            shown = [(row, each) for row, each in enumerate(run["models"].values()) if way in each]
+            gains = [speed(each[way][kind]) / speed(each["authors"][kind]) for _, each in shown]
+            places = [row + 0.27 * (offset - 1) for row, _ in shown]
+            axes.bar_label(
+                axes.barh(places, gains, 0.25, color=colour, label=WAYS[way].replace("`", "")), fmt="%.1fx", padding=3
+            )
+        axes.set(
+            title=title, xticks=[], yticks=range(len(run["models"])), yticklabels=[TITLES[m] for m in run["models"]]
+        )
+        axes.margins(x=0.12)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.invert_yaxis()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(f"Speed against the models' own code: {run['cores']} cores of {run['processor']}", fontsize=10)
+    figure.savefig(file)

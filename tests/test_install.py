@@ -1,0 +1,53 @@
+"""The package as users get it: built, and installed into a new environment far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.native import needs_avx2, wave
+from tests.support.nodes import direct, make_home
+from tests.support.paths import ROOT
+from tests.support.server import Server
+from tests.support.wire import Client
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+UV = Path(sys.executable).with_name("uv")
+
+
+def run(*command, cwd):
+    # With nothing on the PATH but git, no compiler of the host's can help the build.
+    tools = cwd / "tools"
+    if not tools.exists():
+        tools.mkdir()
+        (tools / "git").symlink_to(shutil.which("git"))
+    done = subprocess.run(command, cwd=cwd, env=os.environ | {"PATH": str(tools)}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@needs_avx2
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_forecast_and_serve_work_when_installed(tmp_path, source):
+    python, home = tmp_path / "venv/bin/python", make_home(tmp_path / "home")
+    run(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    if source == "wheel":
+        run(UV, "build", "--python", python, "--out-dir", "dist", ROOT, cwd=tmp_path)
+    package = next(tmp_path.glob("dist/*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    run(UV, "pip", "install", "--python", python, package, cwd=tmp_path)
+
+    example = next(iter(sorted((ROOT / "examples").glob("*.csv"))))
+    flags = "--horizon", "3", "--model", "chronos2_tiny", "--home", home
+    assert "forecast" in run(python.with_name("ainode"), "forecast", example, *flags, cwd=tmp_path).splitlines()[0]
+
+    server = Server(home, precision="int16")
+    server.program = [python.with_name("ainode")]
+    with server, Client(server.thrift_port) as client:
+        expected = direct("timer_tiny").generate(wave(200), 5).forecast
+        np.testing.assert_allclose(client.forecast("timer_tiny", wave(200), 5), expected, atol=2e-3)
+        assert "int16 on AVX2 kernels" in server.log()
