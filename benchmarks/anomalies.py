@@ -42,7 +42,7 @@ def report(name: str, points: pd.DataFrame) -> None:
         print(f"| {name} | {threshold} | {found} of {len(windows)} | {inside} | {outside} | {alarms} |", flush=True)
 
 
-async def main(folder: Path, model: str, precision: str | None) -> None:
+async def main(folder: Path, model: str, horizon: int, precision: str | None) -> None:
     print("| Series | Score above | Windows found | Points flagged inside | Points flagged outside | False alarms |")
     print("|---|---|---|---|---|---|")
     node = Node(load_settings(precision=precision))
@@ -50,7 +50,7 @@ async def main(folder: Path, model: str, precision: str | None) -> None:
     try:
         for name in WINDOWS:
             frame, layout = pd.read_csv(folder / name), Layout(freq="5min", aggregate="mean")
-            report(name, await detect_anomalies_frame(node, frame, model=model, layout=layout))
+            report(name, await detect_anomalies_frame(node, frame, model=model, horizon=horizon, layout=layout))
     finally:
         await node.close()
 
@@ -59,5 +59,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--horizon", type=int, default=48, help="steps that each forecast judges")
     parser.add_argument("--precision")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -58,7 +58,7 @@ class Shared:
     )
     plot: Annotated[Path | None, flag(f"Draw the result in a {', '.join(PLOT_SUFFIXES)} file.", "FILE")] = None
     option: Annotated[list[str] | None, flag("An option of the model, such as seed=1.", "NAME=VALUE")] = None
-    time: Annotated[str | None, flag("The time column.", "COLUMN", "--time")] = None
+    time: Annotated[str | None, flag("The time column; '' for none.", "COLUMN", "--time")] = None
     id: Annotated[list[str] | None, flag("The columns that tell series apart; '' for none.", "COLUMNS")] = None
     target: Annotated[list[str] | None, flag("The columns to forecast.", "COLUMNS")] = None
     past_covariates: Annotated[list[str] | None, flag("Known up to the last value.", "COLUMNS")] = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from ainode.forecasts import DEFAULT_MODEL, ForecastRequest
 from ainode.options import integer, parsed, quantile_level
 from ainode.series import Floats, Series
 from ainode.tables.batches import Progress, forecaster
-from ainode.tables.rolling import Windows, checked, forecast_windows
+from ainode.tables.rolling import Ints, Windows, checked, forecast_windows
 
 DEFAULT_HORIZON = 12
 DEFAULT_COVERAGE = 0.98
@@ -62,16 +63,17 @@ async def detect_anomalies_series(
     levels = round((1 - coverage) / 2, 12), round((1 + coverage) / 2, 12)
     options = {"context_length": max(DEFAULT_CONTEXT, able.min_context), **request.options}
     request = checked(replace(request, quantiles=levels, options=options))
+    warmup = None if warmup is None else parsed("warmup", integer(1), warmup)
 
-    cutoffs = []
-    for series in request.series:
-        first = min(DEFAULT_WARMUP, series.length // 2) if warmup is None else parsed("warmup", integer(1), warmup)
-        first = max(first, able.min_context)
+    def cutoffs_of(series: Series) -> Ints:
+        first = max(warmup or min(DEFAULT_WARMUP, series.length // 2), able.min_context)
         if first >= series.length:
             raise series.error(f"the first {first} points are only history, and there are {series.length}", "values")
-        cutoffs.append(np.arange(first, series.length, request.horizon))
+        return np.arange(first, series.length, request.horizon)
+
+    cutoffs = await asyncio.to_thread(lambda: list(map(cutoffs_of, request.series)))
     made = await forecast_windows(backend, request, cutoffs, known_ahead, progress)
-    return [_judge(series, made.pop(0)) for series in request.series]
+    return await asyncio.to_thread(lambda: list(map(_judge, request.series, made)))
 
 
 def _judge(series: Series, windows: Windows) -> Anomalies:

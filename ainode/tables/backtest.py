@@ -72,7 +72,8 @@ async def backtest_series(
         raise InvalidInput("A backtest needs at least one series.", "series")
     season = parsed("season", integer(1), season)
     able = {model: await forecaster(backend, model) for model in models or [request.model] if model != BASELINE}
-    cutoffs = last_cutoffs(request, windows, step, max([2, *(each.min_context for each in able.values())]))
+    min_history = max([2, *(each.min_context for each in able.values())])
+    cutoffs = await asyncio.to_thread(last_cutoffs, request, windows, step, min_history)
 
     def report(models_done: int, done: int, total: int) -> None:
         if progress is not None:

@@ -8,7 +8,6 @@ import io
 import json
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -24,6 +23,7 @@ HEAD_ROWS = 200
 BLOCK_CELLS = 500_000
 DELIMITERS = "\t;|,"
 """A comma comes last, because it also occurs within numbers and dates."""
+BARE_VALUE = re.compile(r"[-\d.:/ ]+(,\d+)?")
 
 
 class Cells(Protocol):
@@ -45,7 +45,7 @@ class TextCells:
         with self._text() as text:
             lines = list(islice(text, HEAD_ROWS))
         readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS}
-        self.delimiter = max(DELIMITERS, key=lambda mark: _count_even_rows(readings[mark]))
+        self.delimiter = max(DELIMITERS, key=lambda mark: _fit(readings[mark]))
         if all(re.fullmatch(r"\s*(-?\d+(,\d+)?)?\s*", line) for line in lines[1:]) and "," not in "".join(lines[:1]):
             self.delimiter = ";"  # One column with decimal commas.
         self.head = readings[self.delimiter]
@@ -114,7 +114,7 @@ class SheetCells:
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         for sheet in visible:
             rows = sheet.iter_rows(max_row=HEAD_ROWS, values_only=True)
-            if sum(any(re.fullmatch(r"[-\d.,: /]+", str(value)) for value in row) for row in rows) >= 3:
+            if sum(any(BARE_VALUE.fullmatch(str(value)) for value in row) for row in rows) >= 3:
                 return sheet
         return visible[0]
 
@@ -123,11 +123,13 @@ def too_many_cells(line: int) -> InvalidInput:
     return InvalidInput(f"Line {line} has more cells than the header. A cell that holds the delimiter needs quotes.")
 
 
-def _count_even_rows(rows: list[list[str]]) -> int:
-    """How many of the later rows, clear of any title, have the usual number of cells."""
+def _fit(rows: list[list[str]]) -> tuple[int, int]:
+    """How many of the later rows, clear of any title, a delimiter splits; and how many bare values that gives."""
     filled = [row for row in rows if row]
-    widths = Counter(len(row) for row in filled[len(filled) // 2 :])
-    return 0 if not widths or widths.most_common(1)[0][0] == 1 else sum(widths.values()) - widths[1]
+    split = [row for row in filled[len(filled) // 2 :] if len(row) > 1]
+    if 2 * len(split) < len(filled) // 2:
+        return 0, 0
+    return len(split), sum(bool(BARE_VALUE.fullmatch(cell)) for row in split[:20] for cell in row)
 
 
 def _shown(cell: Any) -> str:

@@ -33,7 +33,7 @@ def complete(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]
     check_named(list(frame.columns), layout)
     if frame.empty:
         raise InvalidInput("The table has no rows.", "frame")
-    time = layout.time if layout.time is not None else find_time(frame, layout)
+    time = find_time(frame, layout)
     if time is not None:
         frame, time = _with_times(frame, time, layout)
     free = [name for name in frame.columns if name != time and name not in layout.columns]
@@ -67,6 +67,8 @@ def check_named(present: Sequence[str], layout: Layout) -> None:
 
 
 def find_time(frame: pd.DataFrame, layout: Layout) -> str | None:
+    if layout.time is not None:
+        return None if layout.time == "" else layout.time
     free = [name for name in frame.columns if name not in layout.columns]
     by_name = sorted(free, key=lambda name: not is_time_name(name))
     for name in by_name:
@@ -78,6 +80,9 @@ def find_time(frame: pd.DataFrame, layout: Layout) -> str | None:
             name for name in free if re.search(r"(^|[ _(])(date|time|timestamp|epoch)($|[ _)])", str(name).lower())
         ]
         named = [name for name in named if not is_number(frame[name]) or frame[name].min() > 1e5]
+    if not named:
+        # Dates in a spelling that cannot be read must be refused, not passed over for the order of the rows.
+        named = [name for name in free if _mentions_years(frame[name].head(20))]
     return min(named, key=lambda name: str(name).lower() != "year", default=None)
 
 
@@ -130,6 +135,11 @@ def _holds_dates(column: pd.Series) -> bool:
     return not is_number(sample) and 2 * sum(looks_like_date(str(value)) for value in sample) > len(sample)
 
 
+def _mentions_years(sample: pd.Series) -> bool:
+    has_year = [re.search(r"\b(19|20)\d\d\b", str(value)) for value in sample]
+    return _is_text(sample) and all(has_year) and sample.nunique() > 1
+
+
 def _with_times(frame: pd.DataFrame, time: str, layout: Layout) -> tuple[pd.DataFrame, str]:
     """Parse the time column. If it was found, not named, take in columns that refine it: a month, a time of day."""
     times = read_times(frame[time], layout)
@@ -146,7 +156,8 @@ def _with_times(frame: pd.DataFrame, time: str, layout: Layout) -> tuple[pd.Data
         for name in [name for lower, name in free.items() if name in frame and _holds_clock(lower, frame[name])][:1]:
             codes, distinct = pd.factorize(frame[name])
             clocks = [clock_microseconds(str(value).removesuffix(".0")) for value in distinct]
-            if times.is_normalized and times.has_duplicates and None not in clocks and codes.min() >= 0:
+            refines = times.is_normalized and (times.has_duplicates or len(distinct) == 1)
+            if refines and None not in clocks and codes.min() >= 0:
                 times += pd.to_timedelta(np.array(clocks)[codes], unit="us")
                 del frame[name]
     frame[time] = times

@@ -123,6 +123,7 @@ def _days(dates: pd.Categorical, layout: Layout, refuse: Callable[[int, str, str
         row = max(int(np.isnat(days)[dates.codes].argmax()) for days in readings.values())
         fits_another_order = any(_date(spelled[dates.codes[row]], order) for order in DATE_ORDERS)
         problem = "has day and month in another order than the rest" if fits_another_order else "is not a date"
+        problem += "" if row else f". Name another column with {layout.spell(time='NAME')}, or none with an empty name"
         raise refuse(row, problem, "time")
     if "dmy" in valid and all(text.count(".") == 2 for text in spelled):
         valid.pop("mdy", None)  # No country writes the month first with dots.

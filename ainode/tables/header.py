@@ -18,10 +18,12 @@ def find_header(head: list[list[str]]) -> tuple[list[str], int]:
     sample = [row + [""] * width for row in later[:20]]
     dated = [at for at in range(min(width, 20)) if 2 * sum(_is_date(row[at]) for row in sample) > len(sample)]
 
+    top = max(rows.values(), key=lambda row: _count_filled(row[1:]))
+
     def is_data(row: list[str]) -> bool:
         if dated:
             return any(_is_date(row[at]) for at in dated if at < len(row)) and _count_filled(row) >= min(2, width)
-        return any(map(looks_like_number, row)) and not are_times(row[1:])
+        return any(map(looks_like_number, row)) and not (row is top and are_times(row[1:]))
 
     # A title may hold a date or a number too, but then the header comes right after it.
     numbers = list(rows)
@@ -50,7 +52,7 @@ def are_times(names: list[str]) -> bool:
     last = [name for name in names if name][-3:]
     years = all(name.isdecimal() and 1800 < int(name[:5]) < 2200 for name in last)
     if len(last) == 3 and years:
-        return int(last[2]) - int(last[1]) == int(last[1]) - int(last[0]) == 1
+        return int(last[2]) - int(last[1]) == int(last[1]) - int(last[0]) in (1, 2, 5, 10)
     return len(last) == 3 and all(map(_is_date, last))
 
 

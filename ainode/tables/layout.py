@@ -17,6 +17,7 @@ class Layout:
     """Whatever is left out is found from the table. Where several columns can be named, one name will do."""
 
     time: str | None = None
+    """`""` says that there is none, and that the rows are in order."""
     id: str | Sequence[str] | None = None
     """The columns that tell series apart. `()` says that there are none."""
     targets: str | Sequence[str] = ()
@@ -54,6 +55,6 @@ class Layout:
 
 
 def names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
-    if columns is None:
+    if columns is None or (isinstance(columns, str) and not columns):
         return ()
     return (columns,) if isinstance(columns, str | int) else tuple(columns)

@@ -41,6 +41,12 @@ STYLE = {
     "legend.frameon": False,
     "agg.path.chunksize": 10_000,
 }
+DATE_LABELS = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%Y", "%d %b %Y", "%d %b %Y %H:%M"],
+}
+"""For ticks of years, months, days, hours, minutes and seconds."""
 
 Draw = Callable[[Axes, pd.DataFrame, pd.Series], None]
 """Given one series' rows of a result and its history, both indexed by time."""
@@ -91,7 +97,7 @@ def _draw_forecast(axes: Axes, rows: pd.DataFrame, colour: str, label: str, max_
         name = f"{100 * low:g}% to {100 * high:g}% quantile"
         width = 6 if len(rows) == 1 else 0
         axes.fill_between(
-            rows.index, rows[lower], rows[upper], color=colour, alpha=0.15 + 0.07 * at, lw=width, label=name
+            rows.index, rows[lower], rows[upper], color=colour, alpha=0.2 + 0.06 * at, lw=width, label=name
         )
     if len(levels) == 1:
         axes.plot(rows[levels[0][1]], color=colour, linestyle="--", label=f"{100 * levels[0][0]:g}% quantile")
@@ -120,8 +126,8 @@ def _plot(panel: Panel, result: pd.DataFrame, draw: Draw, title: str, path: Path
                 axes.set_xlabel(str(panel.layout.time))
                 axes.xaxis.set_major_formatter(ScalarFormatter(useOffset=False))
             else:
-                zone = panel.calendar.axis.zone
-                dates = ConciseDateFormatter(axes.xaxis.get_major_locator(), zone)  # type: ignore[no-untyped-call]
+                locator, zone = axes.xaxis.get_major_locator(), panel.calendar.axis.zone
+                dates = ConciseDateFormatter(locator, zone, **DATE_LABELS)  # type: ignore[no-untyped-call]
                 axes.xaxis.set_major_formatter(dates)
         handles, labels = figure.axes[0].get_legend_handles_labels()
         legend = dict(zip(labels, handles, strict=True))

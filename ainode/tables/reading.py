@@ -114,7 +114,7 @@ def _read_parquet(path: Path, layout: Layout) -> pd.DataFrame:
     for at, field in enumerate(table.schema):
         if pa.types.is_decimal(field.type):
             table = table.set_column(at, field.name, table[at].cast(pa.float64()))
-    time = layout.time or find_time(table.slice(0, 1000).to_pandas(), layout)
+    time = find_time(table.slice(0, 1000).to_pandas(), layout)
     if time in table.column_names and "string" in str(table[time].type) and len(table) and not table[time].null_count:
         times = parse_times(table[time].cast(pa.string()), str(time), layout, row_namer(pd.RangeIndex(len(table))))
         table = table.set_column(table.column_names.index(time), time, pa.array(times))

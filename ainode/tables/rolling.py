@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,7 +51,7 @@ async def rolling_forecasts(
     """
     request = checked(request)
     able = await forecaster(backend, request.model)
-    cutoffs = last_cutoffs(request, windows, step, able.min_context)
+    cutoffs = await asyncio.to_thread(last_cutoffs, request, windows, step, able.min_context)
     return await forecast_windows(backend, request, cutoffs, known_ahead, progress)
 
 
@@ -86,7 +87,7 @@ async def forecast_windows(
     pairs = list(zip(request.series, cutoffs, strict=True))
     num_lines = sum(len(series.targets) * len(cuts) for series, cuts in pairs) * (2 + len(request.quantiles))
     check_result_size(num_lines * request.horizon)
-    results = [_unfilled(series, cuts, request) for series, cuts in pairs]
+    results = await asyncio.to_thread(lambda: [_unfilled(series, cuts, request) for series, cuts in pairs])
     advance = counter(progress, sum(map(len, cutoffs)))
     places: dict[int, tuple[Windows, int]] = {}
 

@@ -60,7 +60,7 @@ def type_cells(cells: Cells, layout: Layout, dialect: Dialect) -> Typed:
     sample = first[0].slice(0, max(50, SAMPLE_CELLS // len(header))).to_pydict()
     numeric = [name for name in header if _holds_numbers(name, sample[name], layout)]
     rough = {name: pd.to_numeric(pd.Series(sample[name]), errors="coerce") for name in numeric}
-    time = layout.time or (None if across else find_time(pd.DataFrame(sample | rough).replace("", None), layout))
+    time = None if across else find_time(pd.DataFrame(sample | rough).replace("", None), layout)
     numeric = [name for name in numeric if name != time]
     marks, faults = _decimal_marks({name: sample[name] for name in numeric}, first[1], cells.delimiter, layout, dialect)
 

@@ -58,6 +58,7 @@ SAVED = {
     "repeated header": CLEAN.replace("-2\n", "-2\n# second export\nid,date,value\n"),
     "no header": CLEAN.partition("\n")[2],
     "row numbers": "".join(f"{at - 1 if at else ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
+    "notes": CLEAN.replace("\n", ",seen; signed\n").replace("value,seen; signed", "value,note"),
     "wide": "date,007,NA\n2024-01-12,1234.5,0.25\n2024-01-13,-2,4\n",
     "times across": "id,2024-01-11,2024-01-12,2024-01-13\n007,,1234.5,-2\nNA,,0.25,4\n",
 }
@@ -102,13 +103,14 @@ def test_dates_in_any_spelling(read, spelling):
         ("Year,Month,n\n2023,12,1\n2024,1,2", ["2023-12-01", "2024-01-01"]),
         ("Date,Time,n\n2024-01-01,09:00,1\n2024-01-01,09:30,2", ["2024-01-01 09:00:00", "2024-01-01 09:30:00"]),
         ("at,n\n2024-01-01T01:00Z,1\n2024-01-01T02:00Z,2", ["2024-01-01 01:00:00+00:00", "2024-01-01 02:00:00+00:00"]),
+        ("code,2000,2005,2010\nA,,1,2", ["2005", "2010"]),
         ("year,n\n1999,1\n2000,2", ["1999", "2000"]),
         ("n\n1\n2", ["0", "1"]),
         ("1\n2", ["0", "1"]),
     ],
 )
 def test_other_kinds_of_time(read, text, times):
-    assert read(text) == {None: dict(zip(times, [1, 2], strict=True))}
+    assert list(read(text).values()) == [dict(zip(times, [1, 2], strict=True))]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,7 @@ def test_other_kinds_of_time(read, text, times):
         ),
         ("t;y\n1;987\n2;1.234", r"Line 3: '1\.234' in column 'y'.*--decimal", {"decimal": ","}, {"1": 987, "2": 1234}),
         ('t,y\n1,"1,234"\n2,5', "Line 2: '1,234' in column 'y'.*--decimal", {"decimal": "."}, {"1": 1234, "2": 5}),
+        ("Monat;y\nJanuar 2024;1\nFebruar 2024;2", "'Januar 2024'.*--time", {"time": ""}, {"0": 1, "1": 2}),
         ("t,°C\n1,3\n2,4".encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}, {"1": 3, "2": 4}),
     ],
 )
