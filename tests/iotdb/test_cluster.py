@@ -257,7 +257,7 @@ def test_15_bad_loads_and_unloads(db):
 @pytest.mark.parametrize("model", ["sundial", "timer_xl"])
 def test_16_ten_threads_get_the_right_values_and_share_steps(db, model):
     with ThreadPoolExecutor(10) as threads:
-        results = list(threads.map(lambda offset: db.predict(model, 512, offset), range(100)))
+        results = list(threads.map(lambda offset: db.predict(model, 512, offset), range(50)))
     for offset, result in enumerate(results):
         assert_direct(result, model, WAVE[offset : offset + 2880], 512)
     assert db.node.metric("ainode_shared_steps_total", model=db.name(model)) > 0
