@@ -1,4 +1,4 @@
-"""Compiles the AVX2 kernels into the wheel, with the C compiler that the `ziglang` build requirement brings."""
+"""Compiles the CPU kernels into the wheel, with the C compiler that the `ziglang` build requirement brings."""
 
 import importlib.util
 import subprocess
@@ -7,18 +7,20 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARY = "ainode/kernels/avx2/libavx2.so"
-FLAGS = "-target x86_64-linux-gnu.2.17 -mcpu=x86_64_v3 -O3 -fno-math-errno -fvisibility=hidden -shared -fPIC -s -Wall"
+FOLDER = "ainode/kernels/x86"
+LIBRARIES = {"libavx2.so": "x86_64_v3", "libavx512.so": "x86_64_v4+avx512vnni"}
+FLAGS = "-target x86_64-linux-gnu.2.17 -O3 -fno-math-errno -fvisibility=hidden -shared -fPIC -s -Wall"
 
 
 class KernelBuild(BuildHookInterface):
     def initialize(self, version, build_data):
         if importlib.util.find_spec("ziglang") is None:  # Another platform, where torch's kernels serve.
             return
-        library = Path(self.root, LIBRARY)
-        fresh = library.with_suffix(".new.so")
-        compiler = [sys.executable, "-m", "ziglang", "cc", *FLAGS.split()]
-        subprocess.run([*compiler, *sorted(library.parent.glob("*.c")), "-o", fresh], check=True)
-        fresh.replace(library)  # A running node keeps the file that it has mapped.
-        build_data["artifacts"].append(f"/{LIBRARY}")
+        folder = Path(self.root, FOLDER)
+        for name, processor in LIBRARIES.items():
+            fresh = folder / f"new-{name}"
+            compiler = [sys.executable, "-m", "ziglang", "cc", f"-mcpu={processor}", *FLAGS.split()]
+            subprocess.run([*compiler, *sorted(folder.glob("*.c")), "-o", fresh], check=True)
+            fresh.replace(folder / name)  # A running node keeps the file that it has mapped.
+            build_data["artifacts"].append(f"/{FOLDER}/{name}")
         build_data.update(pure_python=False, tag="py3-none-linux_x86_64")

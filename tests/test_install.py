@@ -50,4 +50,4 @@ def test_forecast_and_serve_work_when_installed(tmp_path, source):
     with server, Client(server.thrift_port) as client:
         expected = direct("timer_tiny").generate(wave(200), 5).forecast
         np.testing.assert_allclose(client.forecast("timer_tiny", wave(200), 5), expected, atol=2e-3)
-        assert "int16 on AVX2 kernels" in server.log()
+        assert "int16 on AVX" in server.log()

@@ -13,12 +13,13 @@ import torch
 
 from ainode.errors import InvalidSetting
 from ainode.kernels.attention import AttentionSpec, Span
-from ainode.kernels.avx2.attention import PackedAttention
-from ainode.kernels.avx2.linear import IntegerLinear
 from ainode.kernels.graphs import with_graphs
 from ainode.kernels.kernels import Kernels, plain_kernels
 from ainode.kernels.linear import Dense, Linear, Norm, PlainLinear
 from ainode.kernels.prepacked import HalfWeightLinear, OneDnnLinear
+from ainode.kernels.x86 import INSTRUCTION_SETS, InstructionSet
+from ainode.kernels.x86.attention import PackedAttention
+from ainode.kernels.x86.linear import IntegerLinear
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +45,22 @@ def candidates(device: torch.device) -> list[Candidate]:
             precision, "plain torch", partial(PlainLinear, device=device, dtype=getattr(torch, precision)), auto
         )
 
+    def compiled(bits: int, auto: bool) -> list[Candidate]:
+        return [
+            Candidate(f"int{bits}", f"{each.name} kernels", partial(IntegerLinear, bits=bits, instructions=each), auto)
+            for each in INSTRUCTION_SETS
+        ]
+
     if device.type != "cpu":
         native_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return [plain("bfloat16", native_bfloat16), plain("float16", False), plain("float32", not native_bfloat16)]
     return [
-        Candidate("int16", "AVX2 kernels", partial(IntegerLinear, bits=16)),
+        *compiled(16, auto=True),
         Candidate("bfloat16", "oneDNN", partial(OneDnnLinear, dtype=torch.bfloat16)),
         Candidate("float16", "FBGEMM", HalfWeightLinear),
         Candidate("float32", "oneDNN", partial(OneDnnLinear, dtype=torch.float32)),
         plain("float32", auto=True),
-        Candidate("int8", "AVX2 kernels", partial(IntegerLinear, bits=8), auto=False),
+        *compiled(8, auto=False),
         plain("bfloat16", auto=False),
         plain("float16", auto=False),
     ]
@@ -72,8 +79,9 @@ def choose_kernels(device: str = "cpu", precision: str = "auto") -> Kernels:
     kernels = replace(plain, precision=best.precision, name=best.name, make_linear=best.make)
     if plain.device.type == "cuda":
         return with_graphs(kernels)
-    if plain.device.type == "cpu" and _packed_attention_works(plain):
-        return replace(kernels, attention=PackedAttention)
+    for instructions in INSTRUCTION_SETS:
+        if plain.device.type == "cpu" and _packed_attention_works(plain, instructions):
+            return replace(kernels, attention=partial(PackedAttention, instructions=instructions))
     return kernels
 
 
@@ -118,10 +126,11 @@ def _seconds(linear: Linear, x: torch.Tensor, give_up_s: float) -> float:
     return best
 
 
-def _packed_attention_works(plain: Kernels) -> bool:
+def _packed_attention_works(plain: Kernels, instructions: InstructionSet) -> bool:
     spec, spans = AttentionSpec(2, 16, 0.25, causal=True, rope_theta=100.0), [Span(19), Span(3)]
     qkv = torch.randn(22, 3 * spec.width, generator=torch.Generator().manual_seed(0))
     try:
-        return torch.allclose(PackedAttention(spec, spans)(qkv), plain.attention(spec, spans)(qkv), atol=1e-5)
+        packed = PackedAttention(spec, spans, instructions)
     except OSError:
         return False
+    return torch.allclose(packed(qkv), plain.attention(spec, spans)(qkv), atol=1e-5)

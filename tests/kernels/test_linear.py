@@ -4,10 +4,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ainode.kernels.avx2.linear import IntegerLinear
+from ainode.kernels.x86.linear import IntegerLinear
 from ainode.kernels.linear import Dense, Norm
 from ainode.kernels.probe import TOLERANCE, candidates
-from tests.support.native import needs_avx2
+from tests.support.native import INSTRUCTION_SETS
 
 CANDIDATES = {f"{each.precision} on {each.name}": each for each in candidates(torch.device("cpu"))}
 
@@ -36,7 +36,7 @@ def by_definition(dense, x):
 @pytest.mark.parametrize("name", CANDIDATES)
 @settings(max_examples=30)
 @given(
-    rows=st.integers(1, 20),
+    rows=st.integers(1, 32),
     outputs=st.integers(1, 70),
     inputs=st.integers(8, 200),
     norm=st.sampled_from([None, "rms", "layer"]),
@@ -55,22 +55,22 @@ def test_every_kernel_agrees_with_the_definition(name, rows, outputs, inputs, no
     torch.testing.assert_close(candidate.make(dense)(x, added), expected, rtol=tolerance, atol=tolerance)
 
 
-@needs_avx2
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
 @pytest.mark.parametrize("bits", [16, 8])
 class TestIntegers:
     @pytest.mark.parametrize("inputs", [64, 768, 3072])
-    def test_no_input_overflows_a_sum(self, bits, inputs):
+    def test_no_input_overflows_a_sum(self, instructions, bits, inputs):
         """The worst case of Cauchy-Schwarz: each row is parallel to a column, dense or concentrated."""
         torch.manual_seed(0)
         weight = torch.randn(32, inputs).sign() * (torch.arange(inputs) < 2 ** torch.arange(32)[:, None].remainder(13))
         weight = torch.cat([weight, weight.abs(), 1 - weight.abs()])  # Columns of equal length, which are not rescaled.
         x = torch.cat([weight, -weight])
-        result, expected = IntegerLinear(Dense(weight), bits)(x), x @ weight.T
+        result, expected = IntegerLinear(Dense(weight), bits, instructions)(x), x @ weight.T
         bound = x.norm(dim=1, keepdim=True) * weight.norm(dim=1)
         assert ((result - expected).abs() <= TOLERANCE[f"int{bits}"] * bound + 1e-6).all()
 
-    def test_a_row_gets_the_same_bits_in_any_batch_on_any_threads(self, bits):
-        linear, x = IntegerLinear(random_dense(200, 3000, "layer", "silu"), bits), torch.randn(131, 3000)
+    def test_a_row_gets_the_same_bits_in_any_batch_on_any_threads(self, instructions, bits):
+        linear, x = IntegerLinear(random_dense(200, 3000, "layer", "silu"), bits, instructions), torch.randn(131, 3000)
         threads = torch.get_num_threads()
         try:
             torch.set_num_threads(3)
@@ -82,14 +82,14 @@ class TestIntegers:
 
     @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
     @pytest.mark.parametrize("column", [0, 2, 99])
-    def test_a_bad_value_spoils_its_own_row_only(self, bits, bad, column):
+    def test_a_bad_value_spoils_its_own_row_only(self, instructions, bits, bad, column):
         x = torch.randn(7, 100)
         x[3, column], x[5] = bad, 0
-        finite = IntegerLinear(random_dense(40, 100, None, "relu"), bits)(x).isfinite().all(dim=1)
+        finite = IntegerLinear(random_dense(40, 100, None, "relu"), bits, instructions)(x).isfinite().all(dim=1)
         assert finite.tolist() == [row != 3 for row in range(7)]
 
-    def test_a_wrong_shape_never_reaches_the_compiled_code(self, bits):
-        linear = IntegerLinear(random_dense(16, 64), bits)
+    def test_a_wrong_shape_never_reaches_the_compiled_code(self, instructions, bits):
+        linear = IntegerLinear(random_dense(16, 64), bits, instructions)
         for arguments in (
             [torch.zeros(2, 63)],
             [torch.zeros(2, 64).double()],

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from ainode.errors import InvalidSetting
-from ainode.kernels import avx2, choose_kernels, probe
+from ainode.kernels import choose_kernels, probe, x86
+from ainode.kernels.attention import AttentionSpec, PlainAttention, Span
 from ainode.kernels.linear import PlainLinear
 from ainode.kernels.probe import Candidate, fastest_correct
 
@@ -48,10 +49,10 @@ def test_auto_never_chooses_int8():
 
 
 def test_without_the_compiled_kernels_torch_serves(monkeypatch):
-    monkeypatch.setattr(avx2, "LIBRARY", avx2.LIBRARY.with_name("absent.so"))
-    avx2.library.cache_clear()
+    monkeypatch.setattr(x86, "FOLDER", x86.FOLDER / "absent")
+    x86.library.cache_clear()
     kernels = choose_kernels.__wrapped__("cpu", "auto")
     assert kernels.precision != "int16"
-    assert kernels.attention is not probe.PackedAttention
+    assert isinstance(kernels.attention(AttentionSpec(1, 8, 1.0, False, None), [Span(1)]), PlainAttention)
     with pytest.raises(InvalidSetting, match="int8 is not available on the device cpu"):
         choose_kernels.__wrapped__("cpu", "int8")

@@ -9,17 +9,22 @@ import pytest
 import torch
 from safetensors import safe_open
 
-from ainode.kernels import choose_kernels, plain_kernels
+from ainode.kernels import choose_kernels, plain_kernels, x86
 from ainode.models import architectures, open_checkpoint
 from ainode.models.task import make_question, make_task
 from ainode.series import as_series
 from tests.support.paths import CHRONOS2_TINY, SUNDIAL_TINY, TIMER_TINY
 
 FOLDERS = {"sundial": SUNDIAL_TINY, "timer_xl": TIMER_TINY, "chronos2": CHRONOS2_TINY}
-needs_avx2 = pytest.mark.skipif(
-    platform.system() != "Linux" or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
-    reason="the compiled kernels are for Linux with AVX2",
-)
+
+
+def needs(instructions):
+    absent = platform.system() != "Linux" or bool(x86.missing_flags(instructions))
+    return pytest.mark.skipif(absent, reason=f"these compiled kernels are for Linux with {instructions.name}")
+
+
+needs_avx2 = needs(x86.AVX2)
+INSTRUCTION_SETS = [pytest.param(each, marks=needs(each), id=each.name) for each in x86.INSTRUCTION_SETS]
 
 
 def load_on(folder, kernels):

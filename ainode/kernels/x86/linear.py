@@ -1,12 +1,12 @@
-"""Linear maps in integers, which AVX2 multiplies two or four times as fast as floats.
+"""Linear maps in integers, which these processors multiply two or four times as fast as floats.
 
-Both formats rest on the Cauchy-Schwarz inequality: a sum of products is at most the product of the two vectors'
-lengths. Vectors are scaled by their length, not their largest entry, so that no input can overflow or saturate a sum.
+By the Cauchy-Schwarz inequality, a sum of products is at most the product of the two vectors' lengths. Vectors are
+scaled by their length, not only by their largest entry, so that no input can overflow or saturate a sum.
 
 - 16 bits: a whole row and column have lengths whose product is under 2^31. That leaves about as many digits as float16.
-- 8 bits: products are summed in 16-bit lanes, 32 to a lane, and widened after each block of 64 inputs. Weights keep
-  within 63, so that a pair of products cannot saturate. Each block of a row has its own scale, which confines an
-  outlier's harm, and so has each lane of a column.
+- 8 bits: each block of 64 inputs of a row has its own scale, which confines an outlier's harm. AVX-512 sums a block in
+  32 bits. AVX2 sums it in two 16-bit lanes of 32 products, each with its own scale for the weights, and these keep
+  within 63, so that a pair of products cannot saturate.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ainode.kernels.avx2 import checked, library
 from ainode.kernels.linear import Dense
+from ainode.kernels.x86 import AVX2, InstructionSet, checked, library
 
-_PANEL, _BLOCK = 16, 64
+_BLOCK = 64
 _ACTIVATIONS = (None, "relu", "silu", "swiglu")
 # Rounding adds at most sqrt(32) / 2 to the length of a lane: (152 + 2.83) * (208 + 2.83) < 2^15.
 _WEIGHT_LANE_LENGTH, _INPUT_LANE_LENGTH = 152, 208
@@ -43,8 +43,8 @@ class _Map(ctypes.Structure):
 
 
 class IntegerLinear:
-    def __init__(self, dense: Dense, bits: int) -> None:
-        self._function = library().linear
+    def __init__(self, dense: Dense, bits: int, instructions: InstructionSet) -> None:
+        self._function, panel = library(instructions).linear, 2 * instructions.lanes
         weight, bias, norm = dense.weight, dense.folded_bias(), dense.norm
         gated = dense.activation == "swiglu"
         self.inputs, self.outputs = weight.shape[1], len(weight) // 2 if gated else len(weight)
@@ -55,9 +55,9 @@ class IntegerLinear:
         balance = (balance / balance.max().clamp(min=_TINY)).clamp(min=1e-3)
         padding = (0, -self.inputs % _BLOCK)
         gains = F.pad(balance if norm is None else balance * norm.weight, padding)
-        columns = _in_panels(F.pad(weight / balance, padding), gated)
-        bias = _in_panels((torch.zeros(len(weight)) if bias is None else bias)[:, None], gated)
-        panels, scales, max_length = (_pack16 if bits == 16 else _pack8)(columns)
+        columns = _in_panels(F.pad(weight / balance, padding), panel, gated)
+        bias = _in_panels((torch.zeros(len(weight)) if bias is None else bias)[:, None], panel, gated)
+        panels, scales, max_length = (_pack16 if bits == 16 else _pack8_avx2 if instructions == AVX2 else _pack8)(columns)
 
         self._arrays = [_on_own_pages(panels), *(each.contiguous() for each in (scales, bias, gains))]
         self._map = _Map(
@@ -91,10 +91,10 @@ def _on_own_pages(tensor: Tensor) -> Tensor:
     return memory[start : start + size].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
-def _in_panels(matrix: Tensor, gated: bool) -> Tensor:
-    """[outputs, inputs] as [panels, 16, inputs]. A gated panel is 8 gates, then their 8 values."""
+def _in_panels(matrix: Tensor, panel: int, gated: bool) -> Tensor:
+    """[outputs, inputs] as [panels, panel, inputs]. A gated panel is half gates, then their values."""
     parts = matrix.unflatten(0, (2 if gated else 1, -1))
-    height = _PANEL // len(parts)
+    height = panel // len(parts)
     return F.pad(parts, (0, 0, 0, -parts.shape[1] % height)).unflatten(1, (-1, height)).transpose(0, 1).flatten(1, 2)
 
 
@@ -105,7 +105,7 @@ def _steps(vectors: Tensor, max_length: float, max_integer: int) -> Tensor:
 
 
 def _pack16(columns: Tensor) -> tuple[Tensor, Tensor, float]:
-    """[panels, inputs / 2, 16, 2]: one instruction multiplies a pair of inputs with 8 columns."""
+    """[panels, inputs / 2, panel, 2]: one instruction multiplies a pair of inputs with a vector of columns."""
     max_length = 0.999 * math.sqrt(2**31) - math.sqrt(columns.shape[2]) / 2
     steps = _steps(columns, max_length, 32767)
     pairs = (columns / steps).round_().to(torch.int16).view(torch.int32)
@@ -113,13 +113,21 @@ def _pack16(columns: Tensor) -> tuple[Tensor, Tensor, float]:
 
 
 def _pack8(columns: Tensor) -> tuple[Tensor, Tensor, float]:
-    """For each block: what its sums start from, 16 times four weights of each column, and each lane's multiplier."""
+    """For each block: what its sums start from, then 16 times four weights of each column."""
+    steps = _steps(columns, math.inf, 127)
+    blocks = (columns / steps).round_().to(torch.int8).unflatten(2, (-1, _BLOCK))
+    # Inputs are unsigned, 128 too high. Sums that start this much lower end at the true value.
+    starts = -128 * blocks.sum(dim=-1, keepdim=True, dtype=torch.int32)
+    return torch.cat([starts, blocks.view(torch.int32)], dim=-1).permute(0, 2, 3, 1), steps, math.inf
+
+
+def _pack8_avx2(columns: Tensor) -> tuple[Tensor, Tensor, float]:
+    """As `_pack8`, with starts of 16 bits that wrap around, and each lane's multiplier after the block."""
     lanes = columns.unflatten(2, (-1, _BLOCK // 4, 2, 2)).permute(0, 2, 1, 4, 3, 5).flatten(4)  # [.., 16, 2, 32]
     steps = _steps(lanes, _WEIGHT_LANE_LENGTH, 63)
     scales = steps.amax(dim=(1, 3), keepdim=True) / 2**14
     multipliers = (steps / scales).ceil()
     integers = (lanes / (multipliers * scales)).round()
-    # Inputs are unsigned, 128 too high. Sums that start this much lower wrap around to the true value.
     starts = (-128 * integers.sum(dim=-1)).to(torch.int32).to(torch.int16)
     weights = integers.to(torch.int8).unflatten(4, (-1, 2)).permute(0, 1, 4, 2, 3, 5)
     parts = (starts, weights, multipliers.to(torch.int16))

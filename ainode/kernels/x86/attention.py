@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ainode.kernels.attention import Attention, AttentionSpec, Span, token_positions, wanted_tokens
-from ainode.kernels.avx2 import checked, library
+from ainode.kernels.x86 import InstructionSet, checked, library
 
 
 class _Layout(ctypes.Structure):
@@ -24,9 +24,9 @@ class _Layout(ctypes.Structure):
 
 
 class PackedAttention(Attention):
-    def __init__(self, spec: AttentionSpec, spans: Sequence[Span]) -> None:
+    def __init__(self, spec: AttentionSpec, spans: Sequence[Span], instructions: InstructionSet) -> None:
         super().__init__(spec, torch.from_numpy(token_positions(spans)), torch.from_numpy(wanted_tokens(spans)))
-        self._function, self._spans = library().attention, spans
+        self._function, self._spans = library(instructions).attention, spans
         self._num_layers = min((len(span.cache) for span in spans if span.cache is not None), default=1 << 30)
         rows, self._num_tokens, num_wanted, max_keys, work = [], 0, 0, 0, 0
         for span in spans:

@@ -34,32 +34,30 @@ INLINE void rotate(const Layout *layout, int64_t token, const float *restrict x,
     }
 }
 
-// c[rows, 16] = a[rows, depth] b[depth, 16]
+// c[rows, PANEL] = a[rows, depth] b[depth, PANEL]
 INLINE void product(const int rows, const float *a, int64_t a_stride, const float *b, int64_t depth, float *c, int64_t c_stride) {
-    __m256 sums[TILE_ROWS][2] = {0};
+    Floats sums[TILE_ROWS][2] = {0};
     for (int64_t k = 0; k < depth; k++, b += PANEL) {
-        __m256 left = _mm256_load_ps(b), right = _mm256_load_ps(b + 8);
+        Floats left = load(b), right = load(b + LANES);
         UNROLL for (int r = 0; r < rows; r++) sums[r][0] += a[r * a_stride + k] * left, sums[r][1] += a[r * a_stride + k] * right;
     }
-    UNROLL for (int r = 0; r < rows; r++) _mm256_store_ps(c + r * c_stride, sums[r][0]), _mm256_store_ps(c + r * c_stride + 8, sums[r][1]);
+    UNROLL for (int r = 0; r < rows; r++) store(c + r * c_stride, sums[r][0]), store(c + r * c_stride + LANES, sums[r][1]);
 }
 
 // Turns the first `count` scores into weights and the others, up to `padded`, into zeros. Returns the weights' sum.
 static float soften(float *scores, int64_t count, int64_t padded, float scale) {
-    for (int64_t k = count; k < round_up(count, 8); k++) scores[k] = scores[0];
-    __m256 peak = _mm256_load_ps(scores), sum = {0};
-    for (int64_t k = 8; k < count; k += 8) peak = _mm256_max_ps(peak, _mm256_load_ps(scores + k));
-    float top = max_lanes(peak);
-    for (int64_t k = 0; k < padded; k += 8) {
-        __m256 weights = exponential((_mm256_load_ps(scores + k) - top) * scale);
-        weights = _mm256_and_ps(weights, _mm256_castsi256_ps(first_lanes(count - k)));
-        _mm256_store_ps(scores + k, weights);
+    Floats first = splat(scores[0]), peak = {0}, sum = {0};
+    for (int64_t k = 0; k < count; k += LANES) peak = larger(peak, keep_first(load(scores + k) - first, count - k));
+    float top = scores[0] + max_lanes(peak);
+    for (int64_t k = 0; k < padded; k += LANES) {
+        Floats weights = keep_first(exponential((load(scores + k) - top) * scale), count - k);
+        store(scores + k, weights);
         sum += weights;
     }
     return sum_lanes(sum);
 }
 
-// rows[8][stride] to columns[count][16], of which it fills 8.
+// rows[8][stride] to columns[count][PANEL], of which it fills 8.
 INLINE void transpose(const float *rows, int64_t stride, int64_t count, float *columns) {
     for (int64_t j = 0; j < count; j += 4) {
         __m256 v[4];
@@ -77,10 +75,10 @@ static void attend(const Call *call, const Span *span, int64_t head, float *scra
     const Layout *layout = call->layout;
     const int64_t dim = layout->head_dim, width = layout->num_heads * dim, padded_dim = round_up(dim, PANEL);
     const int64_t num_keys = span->num_past + span->length, padded_keys = round_up(num_keys, PANEL);
-    float *keys = scratch;                           // [padded_keys / 16][padded_dim][16]
-    float *values = keys + padded_keys * padded_dim;  // [padded_dim / 16][padded_keys][16]
-    float *rows = values + padded_keys * padded_dim;  // [8][padded_dim]: keys on their way, then queries or results.
-    float *scores = rows + 8 * padded_dim;            // [6][padded_keys]
+    float *keys = scratch;                           // [padded_keys / PANEL][padded_dim][PANEL]
+    float *values = keys + padded_keys * padded_dim;  // [padded_dim / PANEL][padded_keys][PANEL]
+    float *rows = values + padded_keys * padded_dim;  // [PANEL][padded_dim]: keys on their way, then queries or results.
+    float *scores = rows + PANEL * padded_dim;        // [TILE_ROWS][padded_keys]
 
     float *cache = span->cache ? span->cache + call->layer * span->layer_stride + head * dim : NULL;
     const float *qkv = call->qkv + head * dim;
@@ -94,15 +92,15 @@ static void attend(const Call *call, const Span *span, int64_t head, float *scra
             rotate(layout, token, qkv + (3 * token + 1) * width, key);
             if (kept) memcpy(kept, key, dim * sizeof(float)), memcpy(kept + width, value, dim * sizeof(float));
         }
-        for (int64_t j = 0; j < dim; j += 8)
-            _mm256_store_ps(values + (j / PANEL * padded_keys + k) * PANEL + j % PANEL, _mm256_maskload_ps(value + j, first_lanes(dim - j)));
-        if (k % 8 == 7 || k == num_keys - 1) transpose(rows, padded_dim, dim, keys + k / PANEL * PANEL * padded_dim + (k & 8));
+        for (int64_t j = 0; j < dim; j += LANES)
+            store(values + (j / PANEL * padded_keys + k) * PANEL + j % PANEL, load_first(value + j, dim - j));
+        if (k % 8 == 7 || k == num_keys - 1) transpose(rows, padded_dim, dim, keys + k / PANEL * PANEL * padded_dim + k % PANEL / 8 * 8);
     }
 
     const int64_t first = call->only_wanted ? span->length - span->num_wanted : 0;
     float *out = call->out + ((call->only_wanted ? span->wanted_start : span->start) - first) * width + head * dim;
-    for (int64_t q = first; q < span->length; q += TILE_ROWS) {
-        int height = (int)min(TILE_ROWS, span->length - q);
+    for (int64_t q = first, most = tile_height(span->length - first); q < span->length; q += most) {
+        int height = (int)min(most, span->length - q);
         int64_t visible = layout->causal ? span->num_past + q + height : num_keys;
         float sums[TILE_ROWS];
         for (int r = 0; r < height; r++) rotate(layout, span->start + q + r, qkv + 3 * (span->start + q + r) * width, rows + r * padded_dim);
@@ -130,7 +128,7 @@ static void run(void *argument) {
 EXPORT int attention(const Layout *layout, const float *qkv, float *out, int64_t layer, int64_t only_wanted, int threads) {
     threads = threads_for(layout->work, threads);
     int64_t dim = round_up(layout->head_dim, PANEL), keys = round_up(layout->max_keys, PANEL);
-    int64_t floats = (2 * keys + 8) * dim + TILE_ROWS * keys;
+    int64_t floats = (2 * keys + PANEL) * dim + TILE_ROWS * keys;
     Call call = {layout, qkv, out, aligned_alloc(64, threads * floats * sizeof(float)), layer, only_wanted, floats, 0};
     if (!call.scratch) return 0;
     GOMP_parallel(run, &call, threads, 0);

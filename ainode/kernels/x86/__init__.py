@@ -1,0 +1,53 @@
+"""Compiled kernels for x86-64 processors. The package's build makes them; without them, torch's are used."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """The same C source is compiled once for each."""
+
+    name: str
+    file: str
+    lanes: int
+    flags: tuple[str, ...]
+
+
+AVX2 = InstructionSet("AVX2", "libavx2.so", 8, ("avx2", "fma", "bmi2"))
+AVX512 = InstructionSet("AVX-512", "libavx512.so", 16, ("avx512bw", "avx512dq", "avx512vl", "avx512_vnni"))
+INSTRUCTION_SETS = (AVX512, AVX2)
+
+
+def missing_flags(instructions: InstructionSet) -> list[str]:
+    present = set(Path("/proc/cpuinfo").read_text().split())
+    return [flag for flag in instructions.flags if flag not in present]
+
+
+@cache
+def library(instructions: InstructionSet) -> ctypes.CDLL:
+    """Raises OSError, with the reason, where it cannot run."""
+    if not (FOLDER / instructions.file).exists():
+        raise OSError("they were not built for this platform")
+    if missing := missing_flags(instructions):
+        raise OSError(f"this processor has no {missing[0]}")
+    loaded = ctypes.CDLL(str(FOLDER / instructions.file))
+    pointer, count = ctypes.c_void_p, ctypes.c_int64
+    loaded.linear.argtypes = [pointer, pointer, pointer, pointer, count, ctypes.c_int]
+    loaded.attention.argtypes = [pointer, pointer, pointer, count, count, ctypes.c_int]
+    return loaded
+
+
+def checked(tensor: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    """The C code trusts its pointers, so whatever reaches it passes through here."""
+    if tensor.shape != (rows, columns) or tensor.dtype is not torch.float32 or not tensor.is_cpu:
+        raise ValueError(f"expected float32 [{rows}, {columns}] on the CPU, got {tensor.dtype} {list(tensor.shape)}")
+    return tensor.contiguous()

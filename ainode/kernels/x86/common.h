@@ -1,0 +1,42 @@
+// Tiles and threads, which both kernels share.
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "vectors.h"
+
+#define EXPORT __attribute__((visibility("default")))
+#define UNROLL _Pragma("clang loop unroll(full)")
+
+// A tile is two vectors wide and as high as the registers allow: its sums take 28 of 32, or 12 of 16.
+enum { PANEL = 2 * LANES, TILE_ROWS = LANES == 16 ? 14 : 6 };
+
+// Calls `function(rows, ...)` with `rows` as a constant, so that each tile height gets its own unrolled loop.
+#define WITH_ROWS(rows, ...)                                                                          \
+    switch (rows) {                                                                                   \
+        HEIGHT(1, __VA_ARGS__) HEIGHT(2, __VA_ARGS__) HEIGHT(3, __VA_ARGS__) HEIGHT(4, __VA_ARGS__)    \
+        HEIGHT(5, __VA_ARGS__) HEIGHT(6, __VA_ARGS__) HEIGHT(7, __VA_ARGS__) HEIGHT(8, __VA_ARGS__)    \
+        HEIGHT(9, __VA_ARGS__) HEIGHT(10, __VA_ARGS__) HEIGHT(11, __VA_ARGS__) HEIGHT(12, __VA_ARGS__) \
+        HEIGHT(13, __VA_ARGS__) HEIGHT(14, __VA_ARGS__)                                               \
+    }
+#define HEIGHT(rows, function, ...)                          \
+    case rows:                                               \
+        if (rows <= TILE_ROWS) function(rows, __VA_ARGS__); \
+        break;
+
+// The OpenMP runtime that torch has loaded. A second pool of spinning threads would fight torch's for the cores.
+void GOMP_parallel(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
+void GOMP_barrier(void);
+int omp_get_thread_num(void);
+int omp_get_num_threads(void);
+
+INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// Tiles of even height: a last one of few rows would wait on each instruction's latency.
+INLINE int64_t tile_height(int64_t rows) { return rows ? ceil_div(rows, ceil_div(rows, TILE_ROWS)) : 1; }
+
+// Waking a thread costs about as much as this many multiply-adds.
+INLINE int threads_for(int64_t work, int threads) { return (int)min(threads, 1 + work / 200000); }
