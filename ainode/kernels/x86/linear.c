@@ -5,7 +5,7 @@
 
 enum { NORM_NONE, NORM_RMS, NORM_LAYER };
 enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_SILU, ACTIVATION_SWIGLU };
-enum { BLOCK = 64, CACHE_LINE = 64, AHEAD = 2048, BAND_BYTES = LANES * 32 * 1024 };
+enum { BLOCK = 64, CACHE_LINE = 64, AHEAD = LANES == 16 ? 8192 : 2048, BAND_BYTES = LANES * 32 * 1024 };
 // The rows of a tile are interleaved, a cache line at a time, so that its loop finds them at constant offsets.
 enum { STRIPE = TILE_ROWS * CACHE_LINE };
 // One step multiplies four bytes of each row with two vectors of weights.
