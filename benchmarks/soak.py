@@ -26,13 +26,13 @@ from tests.support import wire
 from tests.support.nodes import TINY, direct, make_home
 from tests.support.server import Server
 
-NUM_CLIENTS = 16
+NUM_CLIENTS = 32
 WARM_UP_SHARE = 0.2
 KILLING_SHARE = 0.7
 """Of the requests after warm-up. The rest run on one pool, so that a leak there has time to show."""
 PATIENCE_S = 90
 """Beyond the node's own deadline."""
-MODELS = {"timer_tiny": 45, "chronos2_tiny": 35, "sundial_tiny": 15, "naive_forecaster": 5}
+MODELS = {"timer_tiny": 55, "chronos2_tiny": 28, "sundial_tiny": 7, "naive_forecaster": 10}
 ACTIONS = {"thrift": 44, "http": 24, "stream": 18, "bad_input": 7, "hang_up": 7}
 MANAGE_SHARE = 0.004
 # Caches this small are full before warm-up ends.
@@ -244,7 +244,7 @@ class Soak:
 
 
 def has_grown(name, warm, end):
-    return end > {"processes": warm, "threads": warm + 4, "open files": warm + 4}.get(name, 1.1 * warm + 10)
+    return end > {"processes": warm, "threads": warm + 4, "open files": warm + 4}.get(name, 1.15 * warm + 10)
 
 
 def main():

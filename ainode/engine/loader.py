@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ainode import __version__
 from ainode.engine.budget import Budget, Profile, measure, read_profile, write_profile
 from ainode.engine.messages import LoadFailed, PoolConfig, Ready
-from ainode.engine.resources import CudaMemory, HostMemory, container_processors, keep_freed_memory
+from ainode.engine.resources import CudaMemory, HostMemory, bound_kernel_caches, container_processors, keep_freed_memory
 from ainode.errors import AinodeError, InvalidModel, OutOfMemory
 from ainode.models import architectures
 from ainode.models.base import Checkpoint, Model
@@ -48,6 +48,7 @@ class Loader:
 
         from ainode.kernels import choose_kernels
 
+        bound_kernel_caches()
         keep_freed_memory()
         torch.set_num_threads(config.threads or max(1, int(min(torch.get_num_threads(), container_processors()))))
         if torch.device(config.device).type == "cuda":

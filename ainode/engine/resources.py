@@ -107,6 +107,15 @@ class CudaMemory(HostMemory):
         return self._cuda.mem_get_info(self._device)[0] + self._cuda.memory_reserved(self._device) - self.used()
 
 
+def bound_kernel_caches() -> None:
+    """oneDNN keeps the code for 1024 shapes, twice over: half a gigabyte once steps have had many sizes.
+
+    It reads these at its first product.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "96")
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse a step's buffers, instead of unmapping them and faulting them in again on the next."""
     trim_threshold, mmap_threshold, arena_max = -1, -3, -8

@@ -79,6 +79,7 @@ class ChildProcess(asyncio.Protocol):
     def _spawn(self, descriptor: int) -> subprocess.Popen[bytes]:
         # numpy's own threads would only compete with torch's.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        environment["MALLOC_ARENA_MAX"] = "1"  # The pool asks for this too, but only once its first threads exist.
         if self._config.device is None:
             environment["OMP_NUM_THREADS"] = "1"
         return subprocess.Popen(

@@ -18,7 +18,7 @@ State = Literal["inactive", "activating", "active", "dropping"]
 
 
 class Resolver:
-    def __init__(self, catalogue: Catalogue, settings: Settings, retire: Callable[[str], None]) -> None:
+    def __init__(self, catalogue: Catalogue, settings: Settings, retire: Callable[[str], object]) -> None:
         """`retire` is given an id that no longer stands for the model that was resolved."""
         self._catalogue, self._settings, self._retire = catalogue, settings, retire
         self._fetches: dict[str, tuple[Entry, asyncio.Future[ServedModel]]] = {}
