@@ -117,7 +117,8 @@ def read_times(column: pd.Series, layout: Layout) -> pd.Index:
     if isinstance(column.dtype, pd.ArrowDtype):
         column = pa.array(column).to_pandas(date_as_object=False)
     if pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
-        return pd.Index(column.array)
+        times: pd.Index = pd.Index(column)
+        return times
     if is_number(column):
         numbers = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
         if not np.isfinite(numbers).all():

@@ -132,6 +132,7 @@ async def detect_anomalies_frame(
     columns = {"actual": np.concatenate([series.values.ravel() for series in request.series])}
     for name in ("forecast", "lower", "upper", "score", "anomaly"):
         columns[name] = np.concatenate([getattr(one, name).ravel() for one in found])
+    del found, request  # Each is as large as the table.
     return panel.frame([np.arange(length) for length in panel.lengths], columns)
 
 
