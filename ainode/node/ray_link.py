@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import logging
 import pickle
 import time
@@ -24,7 +25,7 @@ from ainode.engine import messages as m
 from ainode.errors import AinodeError, InvalidModel, Unavailable
 from ainode.models.base import Checkpoint
 from ainode.node.ray_connection import GOODBYE_S, live_hosts, on_the_way_out
-from ainode.node.ray_worker import Copies, PoolActor
+from ainode.node.ray_worker import MESSAGE_PIECE_BYTES, Copies, PoolActor
 from ainode.node.store import FILES
 from ainode.node.supervisor import Supervisor
 from ainode.node.threads import in_thread
@@ -32,8 +33,6 @@ from ainode.node.threads import in_thread
 log = logging.getLogger(__name__)
 
 FILE_PIECE_BYTES = 8 * MIB
-_MESSAGE_PIECE_BYTES = 96 * 1024
-"""A larger argument would go through Ray's object store, which blocks the caller while it is full."""
 _RESOURCE_WAIT_S = 3
 
 
@@ -60,9 +59,11 @@ class RayLink:
         self._receive = receive
         try:
             self._actor = await in_thread(self._create)
-            while ray.is_initialized() and (messages := await self._actor.fetch.remote()):
-                for data in messages:
-                    self._pass_on(pickle.loads(data))
+            while ray.is_initialized() and (data := await self._actor.fetch.remote()):
+                pickles = io.BytesIO(data)
+                while pickles.tell() < len(data):
+                    self._pass_on(pickle.load(pickles))
+                await asyncio.sleep(0)  # Callers get their answers before the next fetch is paid for.
         except AinodeError as error:
             return error.message
         except RayError as error:
@@ -85,9 +86,8 @@ class RayLink:
         if not ray.is_initialized():  # After a user's ray.shutdown(), any call would start a cluster of its own.
             return
         data = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
-        for start in range(0, len(data), _MESSAGE_PIECE_BYTES):
-            end = start + _MESSAGE_PIECE_BYTES
-            self._actor.deliver.remote(data[start:end], end >= len(data))
+        for start in range(0, len(data) + 1, MESSAGE_PIECE_BYTES):
+            self._actor.deliver.remote(data[start : start + MESSAGE_PIECE_BYTES])
 
     def _pass_on(self, message: m.FromPool) -> None:
         if isinstance(message, m.StepStarted | m.StepDone):

@@ -24,6 +24,8 @@ from ainode.engine.pool import Inbox, serve
 
 FOLDER_PREFIX = "ainode-ray-"
 LINGER_S = 0.05
+MESSAGE_PIECE_BYTES = 96 * 1024
+"""A larger argument would go through Ray's object store, which blocks the caller while it is full."""
 
 
 class Outbox:
@@ -62,7 +64,7 @@ class Outbox:
             self._closed = True
             self._changed.notify_all()
 
-    def take(self) -> list[bytes]:
+    def take(self) -> bytes:
         """Waits for messages; none means that the pool has ended. To ask is to confirm all that was taken before."""
         with self._changed:
             self._num_heard = self._num_put - len(self._messages)
@@ -70,7 +72,7 @@ class Outbox:
             self._changed.wait_for(lambda: self._messages or self._closed)
             self._changed.wait_for(lambda: self._urgent or self._closed, LINGER_S)
             messages, self._messages, self._urgent = self._messages, [], False
-            return messages
+        return b"".join(messages)
 
 
 class Copies:
@@ -122,7 +124,10 @@ def _remove_if_unused(folder: Path) -> None:
 
 
 class PoolWorker:
-    """Each concurrency group has one thread, so its calls run in the order in which the node made them."""
+    """Each concurrency group has one thread, so its calls run in the order in which the node made them.
+
+    Messages go as plain bytes, which Ray passes on faster than anything else.
+    """
 
     def __init__(self, version: str, config: m.PoolConfig, owner: str) -> None:
         if version != __version__:
@@ -134,15 +139,16 @@ class PoolWorker:
         config = replace(config, profile_dir=Settings().system_dir / "profiles" / socket.gethostname())
         threading.Thread(target=self._serve, args=[config], daemon=True).start()
 
-    def deliver(self, piece: bytes, last: bool) -> None:
+    def deliver(self, piece: bytes) -> None:
+        """A short piece is the last of its list of messages."""
         self._pieces.append(piece)
-        if last:
+        if len(piece) < MESSAGE_PIECE_BYTES:
             messages, self._pieces = pickle.loads(b"".join(self._pieces)), []
             self._outbox.suspects.update(each.id for each in messages if isinstance(each, m.Submit) and each.alone)
             self._inbox.put(messages)
 
     @ray.method(concurrency_group="fetch")
-    def fetch(self) -> list[bytes]:
+    def fetch(self) -> bytes:
         return self._outbox.take()
 
     @ray.method(concurrency_group="files")

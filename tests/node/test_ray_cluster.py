@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import aclosing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -263,6 +264,31 @@ class TestOneNode:
         assert "2 threads" in node.router.pools[-1].ready.kernels
 
 
+    async def test_a_host_that_joins_with_two_gpus_gets_two_pools_and_one_copy(self, node, cluster, monkeypatch):
+        """Ray is only told that there are GPUs, so these pools are made to compute on the processor."""
+        from ainode.node.ray_link import RayLink
+
+        create, copy, devices, copied = RayLink._create, RayLink._copy, [], []
+
+        def on_the_processor(link):
+            devices.append(link._config.device)
+            link._config = replace(link._config, device="cpu")
+            return create(link)
+
+        monkeypatch.setattr(RayLink, "_create", on_the_processor)
+        monkeypatch.setattr(RayLink, "_copy", lambda link, what: copied.append(link._host.name) or copy(link, what))
+        host = cluster.add_host("c", num_cpus=2, num_gpus=2)
+        await until(lambda: "3" in node.devices())
+        assert (node.devices()["2"], node.devices()["3"]) == ("cuda", "cuda")
+        await node.load_model("chronos2_tiny", ["2", "3"])
+        assert (devices, copied, len(cluster.pools(host))) == (["cuda:0"] * 2, ["c"], 2)
+        await node.unload_model("chronos2_tiny", ["2"])
+        await ask(node, model="chronos2_tiny")
+        assert len(cluster.copies(host)) == 1
+        cluster.kill_host(host)
+        await until(lambda: "3" not in node.devices())
+
+
 @pytest.fixture
 async def no_pool_is_left(cluster):
     yield
@@ -306,9 +332,11 @@ async def test_a_program_with_its_own_connection_keeps_it_and_its_pools_end_with
         if killed:
             program.kill()
     assert program.returncode == (-signal.SIGKILL if killed else 0)
+    await until(lambda: not everywhere(cluster, cluster.pools))
+    print("LEFT", killed, everywhere(cluster, cluster.copies))
 
 
-async def test_gpus_are_listed_one_by_one(cluster):
+def test_a_hosts_processors_are_shared_among_its_gpus(cluster):
     from ainode.node.ray_cluster import devices_of
 
     def shares(**resources):
