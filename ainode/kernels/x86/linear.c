@@ -5,7 +5,7 @@
 
 enum { NORM_NONE, NORM_RMS, NORM_LAYER };
 enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_SILU, ACTIVATION_SWIGLU };
-enum { BLOCK = 64, CACHE_LINE = 64, AHEAD = LANES == 16 ? 8192 : 2048, BAND_BYTES = LANES * 32 * 1024 };
+enum { BLOCK = LANES == 16 ? 256 : 64, CACHE_LINE = 64, AHEAD = LANES == 16 ? 8192 : 2048, BAND_BYTES = LANES * 32 * 1024 };
 // The rows of a tile are interleaved, a cache line at a time, so that its loop finds them at constant offsets.
 enum { STRIPE = TILE_ROWS * CACHE_LINE };
 // One step multiplies four bytes of each row with two vectors of weights.
@@ -84,7 +84,7 @@ INLINE float lane_length(Floats squares) {
 }
 
 static void quantise8(const Linear *map, const float *row, float norm, char *out, float *scales) {
-    for (int64_t k = 0; k < map->padded_inputs; k += BLOCK, out += STRIPE, scales += TILE_ROWS) {
+    for (int64_t k = 0; k < map->padded_inputs; k += BLOCK, out += BLOCK / CACHE_LINE * STRIPE, scales += TILE_ROWS) {
         Floats squares = {0}, peak = {0};
         UNROLL for (int i = 0; i < BLOCK; i += LANES) {
             Floats v = load(row + k + i);
@@ -92,7 +92,8 @@ static void quantise8(const Linear *map, const float *row, float norm, char *out
         }
         float step = step_for(lane_length(squares), map->max_length, max_lanes(peak), 127);
         UNROLL for (int i = 0; i < BLOCK; i += LANES)
-            *(Bytes *)(out + i) = __builtin_convertvector(rounded(load(row + k + i) * (1 / step)) + 128, Bytes);
+            *(Bytes *)(out + i / CACHE_LINE * STRIPE + i % CACHE_LINE) =
+                __builtin_convertvector(rounded(load(row + k + i) * (1 / step)) + 128, Bytes);
         *scales = step * norm;
     }
 }
@@ -145,11 +146,11 @@ INLINE Floats widened(Ints sums, Floats multipliers) {
 
 INLINE void tile8(const int rows, const char *x, const char *end, const char *w, const char *ahead, int64_t pace, Tile out) {
     UNROLL for (int r = 0; r < rows; r++) out[r][0] = out[r][1] = splat(0);
-    for (const float *scales = (const float *)end; x < end; x += STRIPE, scales += TILE_ROWS) {
+    for (const float *scales = (const float *)end; x < end; scales += TILE_ROWS) {
         Ints sums[TILE_ROWS][2];
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int c = 0; c < 2; c++) sums[r][c] = ((const Ints *)w)[c];
         w += STEP_BYTES, ahead += STEP_BYTES / CACHE_LINE * pace;
-        ACCUMULATE(STEP8)
+        for (const char *next = x + BLOCK / CACHE_LINE * STRIPE; x < next; x += STRIPE) ACCUMULATE(STEP8)
         Floats multipliers[2] = {((const Floats *)w)[0], ((const Floats *)w)[1]};
         UNROLL for (int r = 0; r < rows; r++) {
             float scale = scales[r];
@@ -243,7 +244,7 @@ static void run(void *argument) {
 EXPORT int linear(const Linear *map, const float *x, const float *residual, float *y, int64_t rows, int threads) {
     if (!rows) return 1;
     threads = threads_for((rows + 4) * map->padded_inputs * map->num_panels * PANEL, threads);
-    int64_t scales_bytes = map->padded_inputs / BLOCK * TILE_ROWS * sizeof(float);
+    int64_t scales_bytes = ceil_div(map->padded_inputs, BLOCK) * TILE_ROWS * sizeof(float);
     int64_t tile_bytes = round_up(stripes_bytes(map) + scales_bytes, CACHE_LINE);
     int64_t quantised_bytes = ceil_div(rows, TILE_ROWS) * tile_bytes;
     char *memory = aligned_alloc(CACHE_LINE, quantised_bytes + threads * map->padded_inputs * sizeof(float));

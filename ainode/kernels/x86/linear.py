@@ -4,9 +4,9 @@ By the Cauchy-Schwarz inequality, a sum of products is at most the product of th
 scaled by their length, not only by their largest entry, so that no input can overflow or saturate a sum.
 
 - 16 bits: a whole row and column have lengths whose product is under 2^31. That leaves about as many digits as float16.
-- 8 bits: each block of 64 inputs of a row has its own scale, which confines an outlier's harm. AVX-512 sums a block in
-  32 bits. AVX2 sums it in two 16-bit lanes of 32 products, each with its own scale for the weights, and these keep
-  within 63, so that a pair of products cannot saturate.
+- 8 bits: each block of a row has its own scale, which confines an outlier's harm. AVX-512 sums a block of 256 inputs
+  in 32 bits. AVX2 sums one of 64 in two 16-bit lanes, each with its own scale for the weights, and these keep within
+  63, so that a pair of products cannot saturate.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from torch import Tensor
 from ainode.kernels.linear import Dense
 from ainode.kernels.x86 import AVX2, InstructionSet, checked, library
 
-_BLOCK = 64
+_BLOCK, _VNNI_BLOCK = 64, 256
 _ACTIVATIONS = (None, "relu", "silu", "swiglu")
 # Rounding adds at most sqrt(32) / 2 to the length of a lane: (152 + 2.83) * (208 + 2.83) < 2^15.
 _WEIGHT_LANE_LENGTH, _INPUT_LANE_LENGTH = 152, 208
@@ -53,11 +53,12 @@ class IntegerLinear:
         # Large and small columns are met halfway, which spends the digits of both sides where they count.
         balance = torch.linalg.vector_norm(weight, dim=0).sqrt()
         balance = (balance / balance.max().clamp(min=_TINY)).clamp(min=1e-3)
-        padding = (0, -self.inputs % _BLOCK)
+        pack = _pack16 if bits == 16 else _pack8_avx2 if instructions == AVX2 else _pack8
+        padding = (0, -self.inputs % (_VNNI_BLOCK if pack is _pack8 else _BLOCK))
         gains = F.pad(balance if norm is None else balance * norm.weight, padding)
         columns = _in_panels(F.pad(weight / balance, padding), panel, gated)
         bias = _in_panels((torch.zeros(len(weight)) if bias is None else bias)[:, None], panel, gated)
-        panels, scales, max_length = (_pack16 if bits == 16 else _pack8_avx2 if instructions == AVX2 else _pack8)(columns)
+        panels, scales, max_length = pack(columns)
 
         self._arrays = [_on_own_pages(panels), *(each.contiguous() for each in (scales, bias, gains))]
         self._map = _Map(
@@ -113,9 +114,9 @@ def _pack16(columns: Tensor) -> tuple[Tensor, Tensor, float]:
 
 
 def _pack8(columns: Tensor) -> tuple[Tensor, Tensor, float]:
-    """For each block: what its sums start from, then 16 times four weights of each column."""
+    """For each block: what its sums start from, then four weights of each column, and the next four."""
     steps = _steps(columns, math.inf, 127)
-    blocks = (columns / steps).round_().to(torch.int8).unflatten(2, (-1, _BLOCK))
+    blocks = (columns / steps).round_().to(torch.int8).unflatten(2, (-1, _VNNI_BLOCK))
     # Inputs are unsigned, 128 too high. Sums that start this much lower end at the true value.
     starts = -128 * blocks.sum(dim=-1, keepdim=True, dtype=torch.int32)
     return torch.cat([starts, blocks.view(torch.int32)], dim=-1).permute(0, 2, 3, 1), steps, math.inf
