@@ -71,6 +71,7 @@ class Budget:
 
     def __init__(self, profile: Profile, step_s: float, free_bytes: int, usage_ratio: float, margin: float) -> None:
         self.token_s, self._step_s = profile.token_s, step_s
+        self._shortest_s = step_s
         self._token_bytes, self._free_bytes = profile.token_bytes * margin, free_bytes
         working_bytes = free_bytes * usage_ratio
         self._max_tokens = min(MAX_STEP_TOKENS, working_bytes / 2 / self._token_bytes)
@@ -80,8 +81,14 @@ class Budget:
     def step_tokens(self) -> int:
         return max(1, int(min(self._max_tokens, self._step_s / self.token_s)))
 
+    @property
+    def busy_tokens(self) -> int:
+        """From this size on, a step's arithmetic hides its fixed cost, which is mostly that of reading the weights."""
+        return int(2 * self._shortest_s / self.token_s)
+
     def observe(self, num_tokens: int, seconds: float) -> None:
         """Follow the real speed. Small steps say little about it, being mostly fixed costs."""
+        self._shortest_s = min(self._shortest_s, seconds)
         if 2 * num_tokens >= self.step_tokens:
             self.token_s += 0.3 * (seconds / num_tokens - self.token_s)
 

@@ -19,6 +19,9 @@ class Limits(Protocol):
     def step_tokens(self) -> int: ...
 
     @property
+    def busy_tokens(self) -> int: ...
+
+    @property
     def state_bytes(self) -> int: ...
 
 
@@ -70,7 +73,8 @@ class Scheduler:
         started = [request for request in self._started.values() if request.model == model]
         held, holders = sum(request.row.state_bytes for request in started), {request.call for request in started}
         chosen: list[InferenceRequest] = []
-        num_tokens, crowded = 0, False
+        busy_tokens, num_waiting = self._limits[model].busy_tokens, len(self)
+        num_tokens, num_begun, crowded = 0, 0, False
         for request in queue.turns():
             tokens, needed = request.row.num_tokens, 0 if request.num_steps else request.row.state_bytes
             # The first always fits, so a series beyond either budget runs alone.
@@ -82,12 +86,18 @@ class Scheduler:
                     continue
                 if crowded:
                     continue
+            # Series that begin together end in steps of light rounds alone, which mostly wait for memory.
+            # Spread over as many steps as each takes, they let those rounds ride along with first ones.
+            light_rounds = 0 if request.num_steps else request.row.num_light_rounds
+            if light_rounds and num_tokens >= busy_tokens and num_begun * (1 + light_rounds) >= num_waiting:
+                continue
             if chosen and (request.alone or chosen[0].alone or num_tokens + tokens > step_tokens):
                 break
             queue.take(request)
             self._forget(request)
             chosen.append(request)
             num_tokens, held = num_tokens + tokens, held + needed
+            num_begun += not request.num_steps
             holders.add(request.call)
         return Plan(model, chosen, num_tokens)
 

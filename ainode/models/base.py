@@ -42,6 +42,11 @@ class Row:
         return 1
 
     @property
+    def num_light_rounds(self) -> int:
+        """How many steps follow its first at a small part of the cost, as they do with a KV cache."""
+        return 0
+
+    @property
     def state_bytes(self) -> int:
         """Memory that it holds from its first step to its last, such as a KV cache."""
         return 0

@@ -75,15 +75,20 @@ class Lane:
 
 
 class DecoderRow(Row):
-    def __init__(self, task: Task, lanes: list[Lane], head_tokens: int, token_bytes: int) -> None:
+    def __init__(self, task: Task, lanes: list[Lane], head_tokens: int, token_bytes: int, later_rounds: int) -> None:
         super().__init__(task)
         self.lanes = lanes
         self._head_tokens = head_tokens
         self._token_bytes = token_bytes
+        self._later_rounds = later_rounds
 
     @property
     def num_tokens(self) -> int:
         return sum(len(lane.tokens) + self._head_tokens for lane in self.lanes)
+
+    @property
+    def num_light_rounds(self) -> int:
+        return self._later_rounds
 
     @property
     def state_bytes(self) -> int:
@@ -126,7 +131,8 @@ class Decoder(Model[DecoderRow]):
 
     def prepare(self, task: Task) -> DecoderRow:
         config = self.config
-        later_tokens = (task.question.horizon - 1) // config.round_length * (config.round_length // config.patch)
+        later_rounds = (task.question.horizon - 1) // config.round_length
+        later_tokens = later_rounds * (config.round_length // config.patch)
         lanes = [self.start_lane(values, task) for values in task.targets]
         for lane in lanes:
             if later_tokens or self.prefix_cache:
@@ -138,7 +144,7 @@ class Decoder(Model[DecoderRow]):
                 if lane.prefix is not None:
                     lane.num_past = lane.prefix.shape[1]
                     lane.tokens = lane.tokens[lane.num_past :]
-        return DecoderRow(task, lanes, self.head_tokens(task), config.num_layers * 2 * config.width * 4)
+        return DecoderRow(task, lanes, self.head_tokens(task), config.num_layers * 2 * config.width * 4, later_rounds)
 
     @torch.inference_mode()
     def step(self, rows: Sequence[DecoderRow]) -> list[Floats]:

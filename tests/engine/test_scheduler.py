@@ -1,6 +1,7 @@
 import itertools
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,14 +11,15 @@ from ainode.engine.scheduler import Scheduler
 _ids = itertools.count()
 
 
-def scheduler_of(step_tokens=10, state_bytes=10**9):
-    return Scheduler(dict.fromkeys("ab", SimpleNamespace(step_tokens=step_tokens, state_bytes=state_bytes)))
+def scheduler_of(step_tokens=10, state_bytes=10**9, busy_tokens=10):
+    limits = SimpleNamespace(step_tokens=step_tokens, state_bytes=state_bytes, busy_tokens=busy_tokens)
+    return Scheduler(dict.fromkeys("ab", limits))
 
 
 def add(scheduler, count=1, tokens=1, state=0, rounds=1, model="a", client="", alone=False):
     """The series of one call."""
     call = next(_ids)
-    rows = [SimpleNamespace(num_tokens=tokens, state_bytes=state, rounds=rounds) for _ in range(count)]
+    rows = [SimpleNamespace(num_tokens=tokens, state_bytes=state, num_light_rounds=rounds - 1) for _ in range(count)]
     requests = [InferenceRequest(next(_ids), model, row, client, call, alone) for row in rows]
     for request in requests:
         scheduler.add(request)
@@ -27,7 +29,7 @@ def add(scheduler, count=1, tokens=1, state=0, rounds=1, model="a", client="", a
 def step(scheduler):
     requests = scheduler.schedule().requests
     for request in requests:
-        if request.num_steps + 1 < request.row.rounds:
+        if request.num_steps < request.row.num_light_rounds:
             scheduler.requeue(request)
     return requests
 
@@ -45,6 +47,14 @@ def test_an_unfinished_request_shares_its_next_step_with_newcomers():
     assert step(scheduler) == old
     new = add(scheduler)
     assert step(scheduler) == old + new
+
+
+@pytest.mark.parametrize(("rounds", "busy_tokens", "begun"), [(4, 5, 3), (4, 40, 8), (2, 5, 6), (1, 5, 12)])
+def test_series_of_several_rounds_begin_a_few_at_a_time_once_a_step_is_busy(rounds, busy_tokens, begun):
+    scheduler = scheduler_of(step_tokens=1000, busy_tokens=busy_tokens)
+    requests = [add(scheduler, tokens=5, rounds=rounds)[0] for _ in range(12)]
+    assert step(scheduler) == requests[:begun]
+    assert set(map(id, step(scheduler) if rounds > 1 else requests)) >= set(map(id, requests[: begun + 1]))
 
 
 @given(
@@ -125,4 +135,4 @@ def test_every_round_runs_once_and_only_a_lone_series_exceeds_a_budget(arrivals)
             held = [each.row.state_bytes for each in started | set(plan) if each.row.state_bytes]
             assert len(held) <= 1 or sum(held) <= 100
             ran += plan
-    assert all(ran.count(request) == request.row.rounds for request in requests)
+    assert all(ran.count(request) == 1 + request.row.num_light_rounds for request in requests)
