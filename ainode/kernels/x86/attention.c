@@ -120,7 +120,7 @@ static void run(void *argument) {
     const Layout *layout = call->layout;
     float *scratch = call->scratch + omp_get_thread_num() * call->scratch_floats;
     memset(scratch, 0, call->scratch_floats * sizeof(float));  // Padding is never read into a result, but is computed on.
-    for (int64_t task; (task = __atomic_fetch_add(&call->next_task, 1, __ATOMIC_RELAXED)) < layout->num_spans * layout->num_heads;)
+    for (int64_t task; (task = count_up(&call->next_task)) < layout->num_spans * layout->num_heads;)
         attend(call, layout->spans + task / layout->num_heads, task % layout->num_heads, scratch);
 }
 

@@ -34,6 +34,7 @@ int omp_get_num_threads(void);
 INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+INLINE int64_t count_up(int64_t *shared) { return __atomic_fetch_add(shared, 1, __ATOMIC_RELAXED); }
 
 // Tiles of even height: a last one of few rows would wait on each instruction's latency.
 INLINE int64_t tile_height(int64_t rows) { return rows ? ceil_div(rows, ceil_div(rows, TILE_ROWS)) : 1; }

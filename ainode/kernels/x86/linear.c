@@ -18,6 +18,12 @@ typedef struct {
     double eps, max_length;  // The longest that a quantised row (16 bits) or lane (8 bits, AVX2) may be.
 } Linear;
 
+// A thread's panels in every band. It takes them from the front, and threads that are done take them from the back.
+typedef struct {
+    _Alignas(CACHE_LINE) int64_t num_claimed;
+    int64_t num_stolen;
+} Share;
+
 typedef struct {
     const Linear *map;
     const float *x, *residual;
@@ -25,6 +31,7 @@ typedef struct {
     int64_t rows, height, tile_bytes;
     char *quantised;  // For each tile: its stripes, then its rows' scales, once (16 bits) or for each block (8 bits).
     float *scratch;
+    Share *shares;
 } Call;
 
 typedef Floats Tile[TILE_ROWS][2];
@@ -229,14 +236,20 @@ static void run(void *argument) {
         float norm = normalise(map, call->x + r * map->inputs, row), *scales = (float *)(tile + stripes_bytes(map));
         (map->bits == 16 ? quantise16 : quantise8)(map, row, norm, tile + r % call->height * CACHE_LINE, scales + r % call->height);
     }
+    call->shares[thread] = (Share){0, 0};
     if (threads > 1) GOMP_barrier();
 
     // A band of tiles stays in the second-level cache while the panels stream past it.
     int64_t tiles = ceil_div(call->rows, call->height), bands = min(tiles, ceil_div(tiles * call->tile_bytes, BAND_BYTES));
-    for (int64_t band = 0; band < bands; band++) {
-        int64_t first = tiles * band / bands, count = tiles * (band + 1) / bands - first;
-        for (int64_t p = map->num_panels * thread / threads; p < map->num_panels * (thread + 1) / threads; p++)
-            multiply(call, first, count, p);
+    for (int64_t turn = 0; turn < threads; turn++) {
+        int64_t owner = (thread + turn) % threads, start = map->num_panels * owner / threads;
+        int64_t panels = map->num_panels * (owner + 1) / threads - start, tasks = bands * panels;
+        Share *share = call->shares + owner;
+        for (int64_t own = 0; count_up(&share->num_claimed) < tasks; own++) {
+            int64_t task = turn ? tasks - 1 - count_up(&share->num_stolen) : own, band = task / panels;
+            int64_t first = tiles * band / bands;
+            multiply(call, first, tiles * (band + 1) / bands - first, start + task % panels);
+        }
     }
 }
 
@@ -247,9 +260,11 @@ EXPORT int linear(const Linear *map, const float *x, const float *residual, floa
     int64_t scales_bytes = ceil_div(map->padded_inputs, BLOCK) * TILE_ROWS * sizeof(float);
     int64_t tile_bytes = round_up(stripes_bytes(map) + scales_bytes, CACHE_LINE);
     int64_t quantised_bytes = ceil_div(rows, TILE_ROWS) * tile_bytes;
-    char *memory = aligned_alloc(CACHE_LINE, quantised_bytes + threads * map->padded_inputs * sizeof(float));
+    int64_t scratch_bytes = threads * map->padded_inputs * sizeof(float);
+    char *memory = aligned_alloc(CACHE_LINE, quantised_bytes + scratch_bytes + threads * sizeof(Share));
     if (!memory) return 0;
-    Call call = {map, x, residual, y, rows, tile_height(rows), tile_bytes, memory, (float *)(memory + quantised_bytes)};
+    char *scratch = memory + quantised_bytes, *shares = scratch + scratch_bytes;
+    Call call = {map, x, residual, y, rows, tile_height(rows), tile_bytes, memory, (float *)scratch, (Share *)shares};
     GOMP_parallel(run, &call, threads, 0);
     free(memory);
     return 1;
