@@ -1,6 +1,8 @@
 """The baseline: a model's own code, in process, at its defaults. `speed.py` runs it in the environment that it needs.
 
-python -m benchmarks.authors MODEL FOLDER DTYPE SECONDS
+python -m benchmarks.authors MODEL FOLDER DTYPE
+
+Each line of its input is [batch, context, horizon, seconds]. It answers with the seconds that each batch took.
 """
 
 import json
@@ -10,7 +12,7 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.workloads import LOADS, ONE_CALL, fresh_series, peak_mib, summary
+from benchmarks.workloads import fresh_series
 
 
 def load(model, folder, dtype):
@@ -27,32 +29,21 @@ def load(model, folder, dtype):
     return lambda x, horizon: network.generate(x.to(dtype), max_new_tokens=horizon, **options)
 
 
-def repeat(predict, batch, shape, seconds, at_least):
+def repeat(predict, batch, context, horizon, seconds):
     latencies = []
-    while len(latencies) < at_least or sum(latencies) < seconds:
-        x = torch.tensor(np.stack([fresh_series(shape.context) for _ in range(batch)]), dtype=torch.float32)
+    while not latencies or sum(latencies) < seconds:
+        x = torch.tensor(np.stack([fresh_series(context) for _ in range(batch)]), dtype=torch.float32)
         start = time.perf_counter()
-        predict(x, shape.horizon)
+        predict(x, horizon)
         latencies.append(time.perf_counter() - start)
-    return summary(latencies, batch / np.median(latencies)) | {"batch": batch}
+    return latencies
 
 
-def main(model, folder, dtype, seconds):
-    predict, shape, seconds = load(model, folder, getattr(torch, dtype)), LOADS[model], float(seconds)
-    result = {}
-    try:
-        repeat(predict, 1, ONE_CALL, 0, at_least=1)
-        result["one"] = repeat(predict, 1, ONE_CALL, seconds, at_least=3)
-        # Emulated bfloat16 would take minutes for each batch.
-        if dtype == "float32" or torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            batches = (shape.clients // 4, shape.clients // 2, shape.clients)
-            tried = [repeat(predict, batch, shape, seconds / 2, at_least=2) for batch in batches]
-            result["load"] = max(tried, key=lambda each: each["per_s"])
-    except (RuntimeError, TypeError) as error:
-        if dtype == "float32":
-            raise
-        result["error"] = str(error).splitlines()[0]
-    print(json.dumps(result | {"peak_mib": peak_mib()}))
+def main(model, folder, dtype):
+    answers, sys.stdout = sys.stdout, sys.stderr
+    predict = load(model, folder, getattr(torch, dtype))
+    for line in sys.stdin:
+        print(json.dumps(repeat(predict, *json.loads(line))), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import cache
 
 import torch
 
@@ -9,8 +10,10 @@ from ainode.kernels import choose_kernels, plain_kernels
 from ainode.models import architectures, open_checkpoint
 from benchmarks.workloads import fresh_series
 
+INPUTS, OUTPUTS = 768, 3072
 
-def best_seconds(function, seconds=1.5):
+
+def best_seconds(function, seconds):
     best, end = float("inf"), time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         function()
@@ -18,14 +21,22 @@ def best_seconds(function, seconds=1.5):
     return best
 
 
-def gflops(precision, device="cpu"):
-    """The best of many large products whose weights stay in the cache: on the node's kernel, or on plain torch."""
-    rows = 384 if device == "cpu" else 16384
-    weight, x = torch.randn(3072, 768), torch.randn(rows, 768, device=device)
-    kernels = [choose_kernels(device, precision), *([plain_kernels(device)] if precision == "float32" else [])]
-    linears = [each.linear(weight) for each in kernels]
-    seconds = min(best_seconds(lambda linear=linear: float(linear(x)[0, 0])) for linear in linears)
-    return 2 * rows * weight.numel() / seconds / 1e9
+def gflops(precision, device="cpu", seconds=0.3):
+    """Large products, one after another, on weights that stay in the cache. The kernel is the fastest we know."""
+    linear, x = _product(precision, device)
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        count += 1
+        float(linear(x)[0, 0])
+    return 2 * count * x.numel() * OUTPUTS / elapsed / 1e9
+
+
+@cache
+def _product(precision, device):
+    x = torch.randn(384 if device == "cpu" else 16384, INPUTS, device=device)
+    linear = choose_kernels(device, precision).linear(torch.randn(OUTPUTS, INPUTS))
+    linear(x)
+    return linear, x
 
 
 def gigabytes_per_s(device="cpu"):

@@ -65,7 +65,7 @@ def main():
     parser.add_argument("--in-flight", type=int, help="series kept in the pool under load; on a GPU, 1024 by default")
     arguments = parser.parse_args()
     on_cpu = arguments.device == "cpu"
-    ceiling = gflops(arguments.precision, arguments.device)
+    ceiling = gflops(arguments.precision, arguments.device, arguments.seconds)
     pool, rows = Pool(m.PoolConfig(arguments.device, arguments.precision)), []
     for model, load in LOADS.items():
         load = load._replace(clients=arguments.in_flight or (load.clients if on_cpu else 1024))

@@ -3,7 +3,6 @@
 import asyncio
 import http.client
 import json
-import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +12,13 @@ import psutil
 
 from ainode import ForecastRequest, Series
 from ainode.api.remote import RemoteNode
-from benchmarks.workloads import LOADS, ONE_CALL, fresh_series, peak_mib, summary
+from benchmarks.workloads import ONE_CALL, fresh_series, summary
 from tests.support.nodes import NO_CACHES, make_home
 from tests.support.server import Server
 from tests.support.wire import Client
 
 DEFAULTS = {"precision": "auto", "threads": 0}
+IDLE_S = 10
 
 
 def processes(server):
@@ -52,20 +52,11 @@ def drive(server, model, load, seconds, mixed=False):
     elapsed = time.perf_counter() - start
     tokens, model_s = counters() - before
     outside_ms = 1e3 * (latencies.sum() - model_s) / len(latencies)
-    return summary(latencies, len(latencies) / elapsed) | {"tokens_per_s": tokens / elapsed, "outside_ms": outside_ms}
+    rates = {"per_s": len(latencies) / elapsed, "tokens_per_s": tokens / elapsed}
+    return {"latencies": latencies, "outside_ms": outside_ms, **rates}
 
 
-def measure_node(home, model, seconds, mixed=False, **settings):
-    with Server(home, **DEFAULTS | NO_CACHES | settings) as server:
-        drive(server, model, LOADS[model], 0.5)
-        results = {"one": drive(server, model, ONE_CALL, seconds), "load": drive(server, model, LOADS[model], seconds)}
-        if mixed:
-            results["mixed"] = drive(server, model, LOADS[model], seconds, mixed=True)
-        results["precision"] = re.search(r"is ready: (\w+) on", server.log())[1]
-        return results | {"peak_mib": sum(peak_mib(each.pid) for each in processes(server))}
-
-
-def measure_serving(home, model, seconds):
+def measure_serving(home, model):
     """What lies around the models: starting, idling, the cache, HTTP, and large requests."""
     results, start = {"model": model}, time.perf_counter()
     server = Server(make_home(home), **DEFAULTS).start(wait_until_ready=False)
@@ -84,8 +75,8 @@ def measure_serving(home, model, seconds):
             )
         time.sleep(1)
         before = _processor_s(server)
-        time.sleep(seconds)
-        results["idle_share"] = (_processor_s(server) - before) / seconds
+        time.sleep(IDLE_S)
+        results["idle_share"] = (_processor_s(server) - before) / IDLE_S
     finally:
         server.stop()
     with Server(home, **DEFAULTS | NO_CACHES) as server:

@@ -1,10 +1,12 @@
 """The figures of one run of `speed.py`, as Markdown tables and a plot."""
 
+from statistics import median
+
 from benchmarks.workloads import TITLES, table
 
 WAYS = {
     "authors": "Authors' code",
-    "authors bfloat16": "Authors' code, bfloat16",
+    "bfloat16": "Authors' code, bfloat16",
     "node": "ainode",
     "basic": "ainode, `BasicBatcher`",
     "int8": "ainode, `--precision int8`",
@@ -12,7 +14,11 @@ WAYS = {
 
 
 def markdown(run):
-    ceilings = ", ".join(f"{rate:.0f} at {precision}" for precision, rate in sorted(run["gflops"].items()))
+    results = [result for ways in run["models"].values() for result in ways.values()]
+    rates = {
+        a["precision"]: [b["load"]["ceiling"] for b in results if a["precision"] == b["precision"]] for a in results
+    }
+    ceilings = ", ".join(f"{median(found):.0f} at {precision}" for precision, found in sorted(rates.items()))
     parts = [
         f"{run['processor']}, {run['cores']} cores, torch {run['torch']}.\n"
         f"Ceilings: {run['gb_per_s']:.0f} GB/s from memory; GFLOP/s: {ceilings}.\n",
@@ -29,25 +35,22 @@ def markdown(run):
 def _comparison(run):
     rows = []
     for model, results in run["models"].items():
-        base = results.get("authors", {})
-        for way, title in WAYS.items():
-            if not (result := results.get(way)):
-                continue
-            row = [TITLES[model], title]
-            if one := result.get("one"):
-                gain = f"{base['one']['p50_ms'] / one['p50_ms']:.2f}x" if "one" in base else ""
-                row += [f"{one['p50_ms']:.1f} / {one['p99_ms']:.1f}", gain]
-            else:
-                row += [f"Does not run: {result['error'][:50]}", ""]
-            if load := result.get("load"):
-                gain = f"{load['per_s'] / base['load']['per_s']:.2f}x" if "load" in base else ""
-                batch = f" (batch {load['batch']})" if "batch" in load else ""
-                ceiling = run["gflops"].get(result.get("precision", "float32" if way == "authors" else None))
-                share = f"{results['gflop']['load'] * load['per_s'] / ceiling:.0%}" if ceiling else ""
-                row += [f"{load['per_s']:.1f}{batch}", gain, f"{load['p50_ms']:.0f} / {load['p99_ms']:.0f}", share]
-            else:
-                row += [""] * 4
-            rows.append([*row, f"{result['peak_mib']:.0f}" if "peak_mib" in result else ""])
+        base = results.get("authors", results["node"])
+        for way in filter(results.get, WAYS):
+            one, load, batch = (results[way][key] for key in ("one", "load", "batch"))
+            rows.append(
+                [
+                    TITLES[model],
+                    WAYS[way],
+                    f"{one['p50_ms']:.1f} / {one['p99_ms']:.1f}",
+                    f"{base['one']['p50_ms'] / one['p50_ms']:.1f}x",
+                    f"{load['per_s']:.1f}" + (f" (batch {batch})" if batch else ""),
+                    f"{load['per_s'] / base['load']['per_s']:.1f}x",
+                    f"{load['p50_ms']:.0f} / {load['p99_ms']:.0f}",
+                    f"{load['share']:.0%}",
+                    f"{results[way]['peak_mib']:.0f}",
+                ]
+            )
     header = ["Model", "Run by", "One call, p50 / p99 ms", "Speed-up", "Under load, series/s", "Speed-up"]
     return table([*header, "p50 / p99 ms", "Of the ceiling", "Peak MiB"], rows)
 

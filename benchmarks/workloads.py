@@ -37,7 +37,7 @@ def peak_mib(pid="self"):
 def processor():
     info = Path("/proc/cpuinfo").read_text()
     name, family = (re.search(rf"{key}\s*: (.*)", info) for key in ("model name", "cpu family"))
-    features = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f" {flag} " in info]
+    features = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16") if f" {flag} " in info]
     return f"{name[1]} (family {family[1]}; {', '.join(features)})" if name and family else platform.machine()
 
 
