@@ -55,7 +55,7 @@ class TorchLinear(ABC):
 
     def __init__(self, dense: Dense) -> None:
         self.activation = dense.activation
-        self.eps = dense.norm and dense.norm.eps
+        self.eps = dense.norm.eps if dense.norm else None
         self.centred = dense.norm is not None and dense.norm.bias is not None
 
     @abstractmethod

@@ -26,7 +26,7 @@ class Metrics:
         self._errors = Counter("errors", "Requests refused, failed or abandoned", ["code"], **own)
         self._hits = Counter("cache_hits", "Series that found their work done or under way", ["cache"], **own)
         self._misses = Counter("cache_misses", "Series that did not", ["cache"], **own)
-        per_model = (
+        per_model: tuple[Any, ...] = (
             Counter("steps", "Steps run", model, **own),
             Counter("shared_steps", "Steps that held more than one request", model, **own),
             Counter("rows", "Series in all steps", model, **own),

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import ray
 
@@ -162,4 +163,5 @@ class PoolWorker:
             self._outbox.close()
 
 
-PoolActor = ray.remote(concurrency_groups={"fetch": 1, "files": 1}, enable_task_events=False)(PoolWorker)
+_OPTIONS: dict[str, Any] = {"concurrency_groups": {"fetch": 1, "files": 1}, "enable_task_events": False}
+PoolActor = ray.remote(**_OPTIONS)(PoolWorker)

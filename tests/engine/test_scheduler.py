@@ -131,7 +131,9 @@ def test_every_round_runs_once_and_only_a_lone_series_exceeds_a_budget(arrivals)
             assert len({request.model for request in plan}) == 1
             assert len(plan) == 1 or sum(request.row.num_tokens for request in plan) <= 10
             assert len(plan) == 1 or not any(request.alone for request in plan)
-            started = {each for each in ran if each.model == plan[0].model and ran.count(each) <= each.row.num_light_rounds}
+            started = {
+                each for each in ran if each.model == plan[0].model and ran.count(each) <= each.row.num_light_rounds
+            }
             held = [each.row.state_bytes for each in started | set(plan) if each.row.state_bytes]
             assert len(held) <= 1 or sum(held) <= 100
             ran += plan

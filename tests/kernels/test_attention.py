@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ainode.kernels import AttentionSpec, Span, plain_kernels, x86
-from ainode.kernels.x86.attention import PackedAttention
 from ainode.kernels.padded import Grid, PaddedAttention, gather_past, padded, store_fresh
+from ainode.kernels.x86.attention import PackedAttention
 from tests.support.native import needs, needs_avx2
 
 LAYER = 1

@@ -263,7 +263,6 @@ class TestOneNode:
         assert node.health().ready
         assert "2 threads" in node.router.pools[-1].ready.kernels
 
-
     async def test_a_host_that_joins_with_two_gpus_gets_two_pools_and_one_copy(self, node, cluster, monkeypatch):
         """Ray is only told that there are GPUs, so these pools are made to compute on the processor."""
         from ainode.node.ray_link import RayLink
@@ -333,7 +332,6 @@ async def test_a_program_with_its_own_connection_keeps_it_and_its_pools_end_with
             program.kill()
     assert program.returncode == (-signal.SIGKILL if killed else 0)
     await until(lambda: not everywhere(cluster, cluster.pools))
-    print("LEFT", killed, everywhere(cluster, cluster.copies))
 
 
 def test_a_hosts_processors_are_shared_among_its_gpus(cluster):

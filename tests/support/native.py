@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 from safetensors import safe_open
 
 from ainode.kernels import choose_kernels, plain_kernels, x86

@@ -84,7 +84,7 @@ def _on_own_pages(tensor: Tensor) -> Tensor:
     size = tensor.nbytes
     slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0
     pages = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE)
-    memory = torch.frombuffer(pages, dtype=torch.uint8)
+    memory: Tensor = torch.frombuffer(pages, dtype=torch.uint8)
     start = -memory.data_ptr() % slack if slack else 0
     if slack:
         with suppress(OSError):  # The last, partial page stays small, so that nothing is wasted.
