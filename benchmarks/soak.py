@@ -189,7 +189,8 @@ class Soak:
     def __init__(self, server, cases, seed, max_seconds):
         self.server, self.cases, self.seed = server, cases, seed
         self.node, self.deadline = psutil.Process(server.pid), time.monotonic() + max_seconds
-        self.done, self.faults, self.lock = Counter(), [], threading.Lock()
+        self.done, self.faults, self.lock = Counter(), [], threading.Condition()
+        self.under_way, self.hit = set(), set()
 
     def run(self, numbers, kills=()):
         """Make the numbered requests. A pool is killed before each one whose number is among `kills`."""
@@ -206,6 +207,8 @@ class Soak:
                 choose = random.Random(f"{self.seed} {number}")
                 if number in kills:
                     self.kill_a_pool(choose)
+                with self.lock:
+                    self.under_way.add(number)
                 (action,) = choose.choices(list(ACTIONS), list(ACTIONS.values()))
                 action = "manage" if choose.random() < MANAGE_SHARE else action
                 try:
@@ -216,11 +219,19 @@ class Soak:
                     )
                 with self.lock:
                     self.done[action] += 1
+                    self.under_way.remove(number)
+                    self.lock.notify_all()
 
     def kill_a_pool(self, choose):
-        """Mostly the neural pool, which is the larger, and at times the statistical worker."""
-        children = sorted(self.node.children(), key=lambda child: child.memory_info().rss)
-        children[-1 if choose.random() < 0.8 else 0].kill()
+        """Mostly the neural pool, which is the larger, and at times the statistical worker.
+
+        It waits for the requests that the last kill hit: one that is hit twice is rightly taken for the cause.
+        """
+        with self.lock:
+            self.lock.wait_for(lambda: not self.hit & self.under_way, PATIENCE_S)
+            children = sorted(self.node.children(), key=lambda child: child.memory_info().rss)
+            children[-1 if choose.random() < 0.8 else 0].kill()
+            self.hit = set(self.under_way)
 
     def at_rest(self):
         """What the node uses once it is idle, with every model loaded."""
@@ -244,7 +255,7 @@ class Soak:
 
 
 def has_grown(name, warm, end):
-    return end > {"processes": warm, "threads": warm + 4, "open files": warm + 4}.get(name, 1.15 * warm + 10)
+    return end > {"processes": warm, "threads": warm + 4, "open files": warm + 4}.get(name, 1.1 * warm + 10)
 
 
 def main():

@@ -21,11 +21,12 @@ UV = Path(sys.executable).with_name("uv")
 
 
 def run(*command, cwd):
-    # With nothing on the PATH but git, no compiler of the host's can help the build.
+    # With nothing on the PATH but git and what it needs, no compiler of the host's can help the build.
     tools = cwd / "tools"
     if not tools.exists():
         tools.mkdir()
-        (tools / "git").symlink_to(shutil.which("git"))
+        for name in ("git", "basename", "sed", "uname"):
+            (tools / name).symlink_to(shutil.which(name))
     done = subprocess.run(command, cwd=cwd, env=os.environ | {"PATH": str(tools)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

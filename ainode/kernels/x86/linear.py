@@ -84,12 +84,13 @@ def _on_own_pages(tensor: Tensor) -> Tensor:
     size = tensor.nbytes
     slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0
     pages = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE)
-    memory: Tensor = torch.frombuffer(pages, dtype=torch.uint8)
+    memory = torch.frombuffer(pages, dtype=torch.uint8)
     start = -memory.data_ptr() % slack if slack else 0
     if slack:
         with suppress(OSError):  # The last, partial page stays small, so that nothing is wasted.
             pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    return memory[start : start + size].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+    copy: Tensor = memory[start : start + size].view(tensor.dtype).view(tensor.shape)
+    return copy.copy_(tensor)
 
 
 def _in_panels(matrix: Tensor, panel: int, gated: bool) -> Tensor:
