@@ -25,7 +25,7 @@ def write_table(frame: pd.DataFrame, path: Path | None = None) -> None:
     if path is None:
         if _formulas(frame):
             log.warning("Some text would be a formula in a spreadsheet. To open the result in one, use --output.")
-        frame.to_csv(sys.stdout, index=False)
+        frame.to_csv(sys.stdout.buffer, index=False)  # UTF-8, whatever the locale.
         return
     try:
         if path.suffix.lower() == ".parquet":

@@ -1,6 +1,7 @@
 """`ainode forecast`, `backtest` and `anomalies`, mostly against one running node."""
 
 import io
+import os
 import re
 import shlex
 import shutil
@@ -108,3 +109,11 @@ def test_the_real_chronos2_forecasts_etth1_and_beats_seasonal_naive():
     assert (printed["date"][0], printed["forecast"].count()) == ("2018-06-26 20:00:00", 7 * 24)
     scores = table(ainode("backtest", *flags, "--windows", 20, "--step", 120)).set_index("model")
     assert (scores.loc["chronos2"] < scores.loc["seasonal_naive"])[["mase", "quantile_loss"]].all()
+
+
+def test_the_output_is_utf8_under_any_locale(server, tmp_path):
+    file = tmp_path / "sales.csv"
+    file.write_bytes(SALES.read_bytes().replace(b"harbour", "Zoë".encode()))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    flags = "--horizon", 1, "--model", "chronos2_tiny", "--url", server.url
+    assert "\nZoë," in ainode("forecast", file, *flags, env=ascii_only, encoding="utf-8")
