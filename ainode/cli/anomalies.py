@@ -44,4 +44,6 @@ async def anomalies(
         from ainode.tables.plots import plot_anomalies
 
         plot_anomalies(frame, layout, result, f"Anomalies by {model}", shared.plot)
-    write_table(result if every_row else result[result["anomaly"]], shared.output)
+    if not every_row:
+        result = result[result["anomaly"]]
+    write_table(result, shared.output)

@@ -17,6 +17,9 @@ from ainode.tables.columns import complete, flattened, is_number, listed, read_t
 from ainode.tables.layout import Layout, names
 from ainode.tables.rolling import Ints
 
+_BLOCK_ROWS = 2**18
+"""The calendar makes many arrays as long as its input, so a large result goes through it in blocks."""
+
 
 class Panel:
     """A group is the rows of one id. Each of its targets is a series, or with `layout.joint` they are one together.
@@ -108,18 +111,20 @@ class Panel:
 
     def times(self, positions: Sequence[Ints]) -> pd.Index:
         """The times of these steps of each series, in the order of `frame`'s rows."""
-        counts = np.array([len(steps) for steps in positions]) * self.targets_per_series
-        series = np.repeat(np.arange(len(self)), counts)
-        steps = np.concatenate([steps for steps in positions for _ in range(self.targets_per_series)])
-        steps += self._firsts[series]
-        return self.calendar.axis.decode(self.calendar.instants(series // self._series_per_group, steps))
+        steps = np.concatenate([steps for steps in positions for _ in range(self.targets_per_series)], dtype=np.int64)
+        ends = np.cumsum([len(steps) for steps in positions]) * self.targets_per_series
+        for start in range(0, len(steps), _BLOCK_ROWS):
+            block = steps[start : start + _BLOCK_ROWS]
+            series = ends.searchsorted(np.arange(start, start + len(block)), side="right")
+            block[:] = self.calendar.instants(series // self._series_per_group, block + self._firsts[series])
+        return self.calendar.axis.decode(steps)
 
     def frame(self, positions: Sequence[Ints], columns: Mapping[str, Any]) -> pd.DataFrame:
         """A row for each of these steps of each target of each series. Arrays in `columns` are in that order."""
         counts = np.repeat([len(steps) for steps in positions], self.targets_per_series)
-        groups, targets = np.divmod(np.repeat(np.arange(len(counts)), counts), len(self.targets))
-        labels = {**self._id_columns(groups), self.layout.time: self.times(positions)}
-        return self._assemble(labels, targets if len(self.targets) > 1 else None, columns)
+        groups, targets = np.divmod(np.arange(len(counts)), len(self.targets))
+        labels = {**self._id_columns(groups.repeat(counts)), self.layout.time: self.times(positions)}
+        return self._assemble(labels, targets.repeat(counts) if len(self.targets) > 1 else None, columns)
 
     def labelled(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         """A row for each series."""
