@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ainode.backend import Backend
 from ainode.forecasts import DEFAULT_MODEL, Forecast, ForecastRequest
@@ -132,7 +133,8 @@ async def detect_anomalies_frame(
     columns = {"actual": np.concatenate([series.values.ravel() for series in request.series])}
     for name in ("forecast", "lower", "upper", "score", "anomaly"):
         columns[name] = np.concatenate([getattr(one, name).ravel() for one in found])
-    del found, request  # Each is as large as the table.
+    del found, request  # Each is as large as the table, in pieces too small for malloc to give back unasked.
+    pa.system_memory_pool().release_unused()
     return panel.frame([np.arange(length) for length in panel.lengths], columns)
 
 
