@@ -25,6 +25,17 @@ class Scale:
     @staticmethod
     def of(values: Floats, ddof: int = 0, epsilon: float = 0.0) -> Scale:
         """NaN is left out, and a series with nothing else gets centre 0 and spread 1."""
+        with np.errstate(all="ignore"):
+            centre = values.sum(axis=-1, keepdims=True) / values.shape[-1]
+            spread = np.sqrt(np.square(values - centre).sum(axis=-1, keepdims=True) / (values.shape[-1] - ddof))
+        pairs = zip(centre.ravel().tolist(), spread.ravel().tolist(), strict=True)
+        if all(1e-100 + 1e-10 * abs(level) < swing < 1e100 for level, swing in pairs):
+            return Scale(centre, spread + epsilon, np.zeros(centre.shape, bool))
+        return Scale.of_any(values, ddof, epsilon)
+
+    @staticmethod
+    def of_any(values: Floats, ddof: int, epsilon: float) -> Scale:
+        """The slower way, which also holds for gaps, constants and the ends of float64's range."""
         known = ~np.isnan(values)
         count = known.sum(axis=-1, keepdims=True)
         low, high = np.fmin.reduce(values, axis=-1, keepdims=True), np.fmax.reduce(values, axis=-1, keepdims=True)

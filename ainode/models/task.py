@@ -28,7 +28,7 @@ class ModelInfo:
     """Its own, beside the common ones."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Question:
     """What is asked of every series of a request."""
 
@@ -45,7 +45,7 @@ class Question:
         return self.quantiles if level is None else (*self.quantiles, level)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Task:
     """One series to forecast, cut to the context that will be used. NaN means missing."""
 
