@@ -73,6 +73,10 @@ class Lane:
     """Leading state from the prefix cache, until the lane has a cache to copy it to."""
     prefix_keys: list[bytes] = field(default_factory=list)
 
+    def advance(self, following: Lane) -> None:
+        self.num_past += len(self.tokens)
+        self.tokens, self.scale = following.tokens, following.scale
+
 
 class DecoderRow(Row):
     def __init__(self, task: Task, lanes: list[Lane], head_tokens: int, token_bytes: int, later_rounds: int) -> None:
@@ -150,10 +154,16 @@ class Decoder(Model[DecoderRow]):
     def step(self, rows: Sequence[DecoderRow]) -> list[Floats]:
         lanes = [(row, lane) for row in rows for lane in row.lanes]
         predictions = self.predict(lanes, self.summarise([lane for _, lane in lanes]))
-        for (_, lane), (_, following) in zip(lanes, predictions, strict=True):
-            self.advance(lane, following)
-        outputs = (output for output, _ in predictions)
-        return [np.stack(list(islice(outputs, len(row.lanes)))) for row in rows]
+        by_lane = (output for output, _ in predictions)
+        outputs = [np.stack(list(islice(by_lane, len(row.lanes)))) for row in rows]
+        for _, lane in lanes:
+            if self.prefix_cache and lane.prefix_keys and lane.cache is not None:
+                self.prefix_cache.store(lane.prefix_keys, lane.cache)
+                lane.prefix_keys = []
+        for (_, lane), (_, following) in zip(lanes, predictions, strict=True):  # Only now that nothing can fail.
+            if following is not None:
+                lane.advance(following)
+        return outputs
 
     def summarise(self, lanes: Sequence[Lane]) -> Tensor:
         """The head's output at each lane's newest token."""
@@ -165,14 +175,6 @@ class Decoder(Model[DecoderRow]):
                     lane.cache[:, : lane.num_past], lane.prefix = lane.prefix, None
         spans = [Span(len(lane.tokens), 1, lane.cache, lane.num_past) for lane in lanes]
         return self._run(np.concatenate([lane.tokens for lane in lanes]), spans)
-
-    def advance(self, lane: Lane, following: Lane | None) -> None:
-        if self.prefix_cache and lane.prefix_keys and lane.cache is not None:
-            self.prefix_cache.store(lane.prefix_keys, lane.cache)
-            lane.prefix_keys = []
-        if following is not None:
-            lane.num_past += len(lane.tokens)
-            lane.tokens, lane.scale = following.tokens, following.scale
 
     def _network(self, tokens: Tensor, attention: Attention) -> Tensor:
         h = self.embed(tokens)

@@ -1,11 +1,16 @@
 """What holds for all three native models."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ainode.errors import ForecastFailed, InvalidInput
+from ainode.models.prefix_cache import PrefixCache
+from ainode.models.task import make_question, make_task
+from ainode.series import Series
 from tests.support.native import FOLDERS, step_together, tiny, wave
 
 ROUND = {"sundial": 720, "timer_xl": 96, "chronos2": 1024}
@@ -136,3 +141,20 @@ def test_neighbours_do_not_change_a_forecast(name, shapes):
 def test_auto_stays_near_float32(name):
     exact, fast = (tiny(name, precision).generate(wave(500), 96).forecast for precision in ("plain", "auto"))
     np.testing.assert_allclose(fast, exact, atol=0.03)
+
+
+@every_model
+def test_a_step_that_fails_at_its_last_row_leaves_the_others_as_they_were(name, monkeypatch):
+    model, horizon = tiny(name), ROUND[name] + 1
+    expected = model.generate(wave(200), horizon).forecast
+    monkeypatch.setattr(model, "prefix_cache", PrefixCache(2**30))
+    question = make_question(model.info, horizon)
+    row, guilty = (model.prepare(make_task(model.info, question, Series(wave(200, seed)))) for seed in (0, 1))
+    owner, last_part = (model, "_take") if name == "chronos2" else (model.prefix_cache, "store")
+    second_fails = mock.Mock(wraps=getattr(owner, last_part), side_effect=[mock.DEFAULT, MemoryError])
+    with mock.patch.object(owner, last_part, second_fails), pytest.raises(MemoryError):
+        model.step([row, guilty])
+    rounds = []
+    while row.num_remaining:
+        rounds.append(model.record(row, model.step([row])[0]))
+    np.testing.assert_allclose(np.concatenate(rounds, axis=-1)[0, 0], expected, atol=1e-4)

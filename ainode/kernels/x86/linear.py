@@ -89,15 +89,15 @@ def _on_own_pages(tensor: Tensor) -> Tensor:
     if slack:
         with suppress(OSError):  # The last, partial page stays small, so that nothing is wasted.
             pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    copy: Tensor = memory[start : start + size].view(tensor.dtype).view(tensor.shape)
-    return copy.copy_(tensor)
+    return memory[start : start + size].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 def _in_panels(matrix: Tensor, panel: int, gated: bool) -> Tensor:
     """[outputs, inputs] as [panels, panel, inputs]. A gated panel is half gates, then their values."""
-    parts = matrix.unflatten(0, (2 if gated else 1, -1))
+    parts: Tensor = matrix.unflatten(0, (2 if gated else 1, -1))
     height = panel // len(parts)
-    return F.pad(parts, (0, 0, 0, -parts.shape[1] % height)).unflatten(1, (-1, height)).transpose(0, 1).flatten(1, 2)
+    parts = F.pad(parts, (0, 0, 0, -parts.shape[1] % height)).unflatten(1, (-1, height))
+    return parts.transpose(0, 1).flatten(1, 2)
 
 
 def _steps(vectors: Tensor, max_length: float, max_integer: int) -> Tensor:

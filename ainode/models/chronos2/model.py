@@ -82,7 +82,10 @@ class Chronos2(Model[Chronos2Row]):
         lone = iter(self._encode([each for each in readings if len(each.spans) == 1]))
         grouped = iter(self._encode([each for each in readings if len(each.spans) > 1]))
         outcomes = [next(lone if len(each.spans) == 1 else grouped) for each in readings]
-        return [self._take(row, outcome) for row, outcome in zip(rows, outcomes, strict=True)]
+        taken = [self._take(row, outcome) for row, outcome in zip(rows, outcomes, strict=True)]
+        for row, (_, paths, pending) in zip(rows, taken, strict=True):  # Only now that nothing can fail.
+            row.paths, row.outcomes = paths, pending
+        return [output for output, _, _ in taken]
 
     def _read(self, row: Chronos2Row) -> Reading:
         patch, history = self.config.patch, row.paths[len(row.outcomes)]
@@ -135,20 +138,19 @@ class Chronos2(Model[Chronos2Row]):
         attention = self.kernels.attention(replace(self.along_time, rope_theta=None), spans)
         return Groups(self.kernels.tensor(np.argsort(moments, kind="stable")), attention)
 
-    def _take(self, row: Chronos2Row, outcome: Floats) -> Floats:
+    def _take(self, row: Chronos2Row, outcome: Floats) -> tuple[Floats, list[Floats], list[Floats]]:
+        """The row's output, and the `paths` and `outcomes` with which it goes on."""
         levels, wanted = self.config.levels, (0.5, *row.task.question.levels)
-        row.outcomes.append(outcome)
-        if len(row.outcomes) < len(row.paths):
-            return np.empty((len(row.task.targets), len(wanted), 0))
-        quantiles = outcome if len(row.paths) == 1 else mix_quantiles(np.stack(row.outcomes), PATH_LEVELS, levels)
-        row.outcomes = []
+        paths, outcomes = row.paths, [*row.outcomes, outcome]
+        if len(outcomes) < len(paths):
+            return np.empty((len(row.task.targets), len(wanted), 0)), paths, outcomes
+        quantiles = outcome if len(paths) == 1 else mix_quantiles(np.stack(outcomes), PATH_LEVELS, levels)
         if row.num_remaining > quantiles.shape[2]:
             known = row.future[:, row.num_done : row.num_done + quantiles.shape[2]]
             guesses = interpolate_levels(quantiles, levels, PATH_LEVELS).swapaxes(0, 1)
-            histories = row.paths if len(row.paths) > 1 else row.paths * len(PATH_LEVELS)
-            row.paths = [
+            paths = [
                 np.hstack([history, np.where(np.isnan(known), guess, known)])[:, -self.config.max_context :]
-                for history, guess in zip(histories, guesses, strict=True)
+                for history, guess in zip(paths if len(paths) > 1 else paths * len(PATH_LEVELS), guesses, strict=True)
             ]
         # The network predicts each level on its own, so neighbours can cross until they are sorted.
-        return interpolate_levels(np.sort(quantiles[: len(row.task.targets)], axis=1), levels, wanted)
+        return interpolate_levels(np.sort(quantiles[: len(row.task.targets)], axis=1), levels, wanted), paths, []

@@ -68,7 +68,7 @@ class Sundial(Decoder):
         rounds = []
         for each in noise[: -(-horizon // self.config.round_length)]:
             rounds += self._draw(self.summarise([lane]), [each])
-            self.advance(lane, self._following(lane, rounds[-1]))
+            lane.advance(self._following(lane, rounds[-1]))
         return lane.scale.undo(np.concatenate(rounds, axis=1)[:, :horizon], hold_constant=False)
 
     def _draw(self, summaries: Tensor, noise: Sequence[Samples]) -> list[Samples]:
