@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from ainode.kernels import Kernels
 
 log = logging.getLogger(__name__)
+
+_MAX_PAUSE_S = 2
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Loader:
         self.kernels: Kernels | None = None
         self.memory = HostMemory(config.memory_limit_bytes)
         self.ready = Ready("statistical libraries", num_gpus=0)
+        self._stepping, self._may_step = threading.Lock(), threading.Event()
+        self._may_step.set()
         if config.device is None:
             return
 
@@ -75,6 +82,23 @@ class Loader:
         finally:
             self.memory.release()
 
+    @contextmanager
+    def turn_to_step(self) -> Iterator[None]:
+        """A step beside a measurement would count as the new model's time and memory, so it waits, but not for long."""
+        self._may_step.wait(_MAX_PAUSE_S)
+        self._may_step.set()
+        with self._stepping:
+            yield
+
+    def _measure(self, model: Model[Any]) -> Profile:
+        self._may_step.clear()
+        try:
+            with self._stepping:  # Waits for the step under way.
+                pass
+            return measure(model, self.memory, self.config.step_s)
+        finally:
+            self._may_step.set()
+
     def _load(self, key: str, checkpoint: Checkpoint) -> Resident:
         config, before = self.config, self.memory.used()
         model = architectures()[checkpoint.architecture].load(checkpoint, self.kernels)
@@ -91,10 +115,10 @@ class Loader:
         if self.kernels is None:
             return Profile(token_s=self.config.step_s, token_bytes=1)  # The node hands over one fit at a time.
         if self.config.profile_dir is None:
-            return measure(model, self.memory, self.config.step_s)
+            return self._measure(model)
         setup = repr((checkpoint.architecture, checkpoint.config, self.config.device, self.ready.kernels, __version__))
         file = self.config.profile_dir / f"{hashlib.sha256(setup.encode()).hexdigest()[:24]}.json"
         if (profile := read_profile(file)) is None:
-            profile = measure(model, self.memory, self.config.step_s)
+            profile = self._measure(model)
             write_profile(file, profile)
         return profile

@@ -70,7 +70,8 @@ class RequestPool:
         with ThreadPoolExecutor(1, initializer=os.nice, initargs=(_FIT_NICENESS,)) as fits:
             while self._drain():
                 if self._loader.kernels:
-                    self._step()
+                    with self._loader.turn_to_step():
+                        self._step()
                 else:
                     fits.submit(self._step).result()
 

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ainode.engine import messages as m
+from ainode.engine.budget import Profile
 from ainode.engine.loader import Loader
 from ainode.engine.pool import Inbox, RequestPool
 from ainode.errors import ForecastFailed
@@ -150,3 +151,23 @@ def libraries_of(module):
 def test_the_engine_needs_only_numpy_and_safetensors_until_it_has_a_device_and_the_node_no_torch():
     assert {name for name in libraries_of("ainode.engine.pool") if name[0] != "_"} <= {"ainode", "numpy", "safetensors"}
     assert "torch" not in libraries_of("ainode.node.node")
+
+
+def test_steps_wait_while_a_model_is_measured(monkeypatch):
+    loader, events = Loader(replace(CONFIG, threads=torch.get_num_threads())), []
+
+    def step():
+        with loader.turn_to_step():
+            events.append("step")
+
+    def measure(*_):
+        stepper.start()
+        stepper.join(0.1)
+        events.append("measured")
+        return Profile(1, 1)
+
+    stepper = threading.Thread(target=step)
+    monkeypatch.setattr("ainode.engine.loader.measure", measure)
+    loader.load("timer_tiny", open_checkpoint(TINY["timer_tiny"]))
+    stepper.join()
+    assert events == ["measured", "step"]
