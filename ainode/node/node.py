@@ -140,8 +140,12 @@ class Node:
 
     def start_loading(self, model: str, devices: Sequence[str] = ()) -> None:
         """Check the arguments now, and load in the background, where a failure is logged."""
-        self._intake.entry(model)
-        self._check_devices(devices)
+        entry = self._intake.entry(model)
+        # A numbered device may yet be found, and then the load waits for the search.
+        if not (self.router.searching and any(map(str.isdecimal, devices))):
+            self._check_devices(devices)
+        for device in () if self.router.searching else devices:
+            self._pool_for(model, entry.architecture.statistical, device)
         self._in_background(self.load_model(model, devices))
 
     def start_unloading(self, model: str, devices: Sequence[str] = ()) -> None:

@@ -112,7 +112,7 @@ class Router:
         provided: set[ServedModel] = set()
         for job in () if self.searching or not self._waiting else self._waiting.turns():
             model = job.model
-            if pools := [pool for pool in self.pools if pool.has_room(job)]:
+            if pools := [pool for pool in self._pools_for(model) if pool.has_room(job)]:
                 pool = min(pools, key=lambda each: (each.work + job.work) * each.placements[model.key].token_s)
                 if pool.jobs and model not in provided:
                     self._spread(model, job.since, busy=True)
@@ -140,6 +140,11 @@ class Router:
         seconds, finished = self._pace.get(model.id, (0, 0))
         newly = sum(isinstance(result, Output) and result.last for result in step.results)
         self._pace[model.id] = 0.95 * seconds + step.seconds, 0.95 * finished + newly
+
+    def _pools_for(self, model: ServedModel) -> list[Supervisor]:
+        """A model that was given its devices runs only there, while any of them serves it."""
+        pinned = [p for p in self.pools if (each := p.placements.get(model.key)) and each.pinned and each.open]
+        return pinned if pinned and not model.statistical else self.pools
 
     def _spread(self, model: ServedModel, asked: float, busy: bool) -> AinodeError | None:
         """Load a model that no pool has, and put one that is busy on every pool, unless it was given its devices.

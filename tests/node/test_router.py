@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from ainode.errors import InvalidModel, OutOfMemory, Unavailable
+from ainode.errors import InvalidInput, InvalidModel, OutOfMemory, Unavailable
 from tests.support.stage import ask, counting, points, until
 
 
@@ -82,3 +82,21 @@ async def test_idle_models_loaded_on_demand_make_room_and_a_model_that_cannot_fi
     assert points(await node.forecast(ask(1, model="two"))) == counting(1)
     await node.unload_model("two")
     assert points(await node.forecast(ask(2, model="one"))) == counting(2)
+
+
+async def test_a_model_that_is_given_a_device_leaves_the_one_that_it_came_to_by_itself(stage):
+    node = await stage.start(num_pools=2)
+    await node.forecast(ask(0))
+    (other,) = (pool for pool in stage.pools if not pool.placements)
+    await node.load_model("puppet", [other.device])
+    gate, held = await stage.hold()
+    queued = await stage.send(ask(1))
+    assert len(other.jobs) == 2
+    gate.open()
+    await asyncio.gather(held, queued)
+
+
+async def test_a_load_onto_a_device_of_the_wrong_kind_is_refused_at_once(stage):
+    node = await stage.start(num_pools=2)
+    with pytest.raises(InvalidInput, match="runs only on the device cpu, not on 1"):
+        node.start_loading("fitted", ["1"])
