@@ -30,7 +30,7 @@ async def backtest(
     models, asked = files.split(model) or [DEFAULT_MODEL], files.levels(quantiles)
     files.check_output("--forecasts", forecasts, files.TABLE_SUFFIXES)
     served = [name for name in models if name != BASELINE]
-    async with files.session(shared, file, served) as (backend, (frame, layout, _)):
+    async with files.session(shared, file, served, also_written=forecasts) as (backend, (frame, layout, _)):
         from ainode.tables.frames import backtest_frame
         from ainode.tables.writing import write_table
 

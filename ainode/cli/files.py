@@ -6,6 +6,7 @@ import asyncio
 import csv
 import functools
 import inspect
+import itertools
 import logging
 import shlex
 import time
@@ -20,6 +21,7 @@ import typer
 from ainode.backend import Backend
 from ainode.config import PRECISIONS, load_settings
 from ainode.errors import InvalidInput
+from ainode.node.threads import in_thread
 from ainode.options import choice, parsed, quantile_level, split_options
 from ainode.tables import Layout, Progress
 from ainode.tables.layout import AGGREGATES, DATE_ORDERS
@@ -130,11 +132,11 @@ def file_command(run: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...,
 
 @asynccontextmanager
 async def session(
-    shared: Shared, file: Path, models: list[str], future: Path | None = None
+    shared: Shared, file: Path, models: list[str], future: Path | None = None, also_written: Path | None = None
 ) -> AsyncIterator[tuple[Backend, Table]]:
     """A node and the file's table. The node starts, and loads the first model, while the file is read."""
-    for path in (shared.output, shared.plot):
-        if path and path.exists() and file.exists() and path.samefile(file):
+    for path, read in itertools.product((shared.output, shared.plot, also_written), (file, future)):
+        if path and read and path.exists() and read.exists() and path.samefile(read):
             raise InvalidInput(f"{path} is the input, and would be overwritten.", "output")
     backend = await open_backend(shared)
     loading = None
@@ -144,7 +146,7 @@ async def session(
         if models and not shared.url:
             loading = asyncio.create_task(backend.load_model(models[0]))
             await asyncio.sleep(0)
-        yield backend, await asyncio.to_thread(_read, shared, file, future)
+        yield backend, await in_thread(_read, shared, file, future)
     finally:
         if loading:
             loading.cancel()  # If it failed, the forecast has reported why.

@@ -24,6 +24,7 @@ from ainode.config import PRECISIONS, Settings, load_settings
 from ainode.errors import Unavailable
 
 log = logging.getLogger(__name__)
+log.setLevel(logging.INFO)  # Scripts wait for the line that names the ports, whatever `ain_log_level` is.
 
 PID_FILE = "ainode.pid"
 

@@ -5,8 +5,10 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -117,3 +119,26 @@ def test_the_output_is_utf8_under_any_locale(server, tmp_path):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     flags = "--horizon", 1, "--model", "chronos2_tiny", "--url", server.url
     assert "\nZoë," in ainode("forecast", file, *flags, env=ascii_only, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "forecast examples/sales.csv --horizon 1 --output examples/sales.csv",
+        "forecast examples/hires.csv --horizon 1 --future examples/sales.csv --output examples/sales.csv",
+        "backtest examples/sales.csv --horizon 1 --forecasts examples/sales.csv",
+    ],
+)
+def test_no_input_is_overwritten(run, tmp_path, command):
+    assert "would be overwritten" in run(command).stderr
+    assert (tmp_path / "examples/sales.csv").read_bytes() == SALES.read_bytes()
+
+
+def test_ctrl_c_ends_a_command_that_waits_for_its_input(server):
+    command = [sys.executable, "-m", "ainode", "forecast", "-", "--horizon", "1", "--url", server.url]
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits it as ignored.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=interruptible) as process:
+        process.stdin.write(b"1\n" * 2**20)  # More than a pipe holds, so it is being read when this returns.
+        process.stdin.flush()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(30), process.stderr.read().strip()) == (130, b"")

@@ -20,7 +20,7 @@ def run(script, *arguments, **variables):
 def test_a_node_is_started_in_the_background_and_stopped(tmp_path):
     node = {"IOTDB_AINODE_HOME": tmp_path, "AINODE_PYTHON": sys.executable, "AIN_RPC_PORT": 0, "AIN_HTTP_PORT": 0}
     (tmp_path / "conf").mkdir()
-    (tmp_path / "conf/iotdb-ainode.properties").write_text("ain_system_dir=elsewhere\n")
+    (tmp_path / "conf/iotdb-ainode.properties").write_text("ain_system_dir=elsewhere\nain_log_level=ERROR\n")
     try:
         started = run("start-ainode.sh", "-d", **node)
         assert started.returncode == 0, started.stderr
