@@ -49,9 +49,9 @@ def complete(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]
 def flattened(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """A shallow copy, with an index that holds times or ids made into columns."""
     index = frame.index
-    holds_data = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.MultiIndex) or (
-        index.name is not None and (index.name in layout.columns or is_time_name(index.name) or is_id_name(index.name))
-    )
+    name = index.name
+    named = name is not None and (name in layout.columns or is_time_name(name) or is_id_name(name))
+    holds_data = named or isinstance(index, pd.MultiIndex) or _holds_dates(pd.Series(index[:20]))
     if not holds_data or any(name in frame.columns for name in index.names):
         return frame.copy(deep=False)
     return (frame.rename_axis("time") if index.names == [None] and "time" not in frame else frame).reset_index()
@@ -145,12 +145,15 @@ def _with_times(frame: pd.DataFrame, time: str, layout: Layout) -> tuple[pd.Data
     """Parse the time column. If it was found, not named, take in columns that refine it: a month, a time of day."""
     times = read_times(frame[time], layout)
     free = {str(name).lower(): name for name in frame.columns if name != time and name not in layout.columns}
-    if layout.time is None and str(time).lower() == "year" and {"month", "quarter"} & set(free):
-        parts = [free[name] for name in ("month" if "month" in free else "quarter", "day") if name in free]
+    parts = [name for name in (("month", "day") if "day" in free else ("week", "month", "quarter")) if name in free]
+    if layout.time is None and str(time).lower() == "year" and parts not in ([], ["day"]):
         spelled = frame[time].astype(int).astype(str)
+        for part in parts if "day" in parts else parts[:1]:
+            text = frame[free[part]].astype(str).str.removesuffix(".0")
+            mark, digits = {"quarter": ("Q", 1), "week": ("W", 2)}.get(part, ("", 1))
+            spelled += f"-{mark}" + text.str.lstrip(mark + mark.lower()).str.zfill(digits)
         for part in parts:
-            text = frame.pop(part).astype(str).str.removesuffix(".0")
-            spelled += ("-Q" + text.str.lstrip("Qq")) if part == free.get("quarter") else ("-" + text)
+            del frame[free[part]]
         del frame[time]
         time, times = "date", read_times(spelled.rename("date"), layout)
     if layout.time is None and isinstance(times, pd.DatetimeIndex):
@@ -190,6 +193,8 @@ def _find_ids(frame: pd.DataFrame, time: str | None, free: list[str], layout: La
 
     numbers = [name for name in free if name not in ids and is_number(frame[name])]
     labels = [name for name in numbers[: None if layout.targets else -1] if str(name).lower() not in TARGET_NAMES]
+    if len(numbers) > 1 and (grid := [name for name in numbers if _completes_grid(key, frame[name])]):
+        labels = [min(grid, key=lambda name: frame[name].nunique())]
     repeats, added = _count_repeats(key), []
     for name in texts + labels:
         if repeats * 10 < len(frame) and (name in labels or not repeats):
@@ -205,8 +210,16 @@ def _find_ids(frame: pd.DataFrame, time: str | None, free: list[str], layout: La
     return tuple(name for name in free if name in ids + added)
 
 
+def _completes_grid(key: Ints, column: pd.Series) -> bool:
+    """Whether each of its few values comes once at most times, as an id's do and a measurement's do not."""
+    if str(column.name).lower() in TARGET_NAMES or column.nunique() * len(pd.unique(key)) > 1.5 * len(column):
+        return False
+    return not _count_repeats(_paired(key, column))
+
+
 def _is_text(column: pd.Series) -> bool:
-    return column.dtype.kind in "OU" and not is_number(column)
+    nested = column.dtype == object and any(map(pd.api.types.is_list_like, column.dropna().head(20)))
+    return column.dtype.kind in "OU" and not is_number(column) and not nested
 
 
 def _names_periods(column: pd.Series, times: pd.Series) -> bool:

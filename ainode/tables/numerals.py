@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ainode.series import Floats
 
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
-MISSING = ("", "nan", "na", "n/a", "n.a.", "#n/a", "null", "none", "nil", "<na>", "\\n", "?", ".", "..", *DASHES)
+MISSING = ("", "nan", "na", "n/a", "n.a.", "#n/a", "null", "none", "nil", "<na>", "\\n", "?", ":", ".", "..", *DASHES)
 GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 TIDYING = (
     ("\N{MINUS SIGN}", "-"),

@@ -58,7 +58,7 @@ def type_cells(cells: Cells, layout: Layout, dialect: Dialect) -> Typed:
     if (first := next(blocks, None)) is None:
         raise InvalidInput("The file has a header but no rows.")
     sample = first[0].slice(0, max(50, SAMPLE_CELLS // len(header))).to_pydict()
-    numeric = [name for name in header if _holds_numbers(name, sample[name], layout)]
+    numeric = [name for name in header if (across and _is_period(name)) or _holds_numbers(name, sample[name], layout)]
     rough = {name: pd.to_numeric(pd.Series(sample[name]), errors="coerce") for name in numeric}
     time = None if across else find_time(pd.DataFrame(sample | rough).replace("", None), layout)
     numeric = [name for name in numeric if name != time]
@@ -163,10 +163,14 @@ def in_order(texts: Any) -> Any:
     )
 
 
+def _is_period(name: str) -> bool:
+    return looks_like_date(name) or re.fullmatch(r"\d{4}", name) is not None
+
+
 def _one_row_per_time(typed: Typed, layout: Layout) -> Typed:
     """A table that has a row for each series and a column for each time, made long."""
     wide = typed.frame
-    spelled = [name for name in wide.columns if looks_like_date(name) or re.fullmatch(r"\d{4}", name)]
+    spelled = [name for name in wide.columns if _is_period(name)]
     typed.used(spelled)
     times = parse_times(pa.chunked_array([spelled]), "time", layout, lambda _: "The header")
     long = wide.drop(columns=spelled).dropna(axis=1, how="all").iloc[np.repeat(np.arange(len(wide)), len(times))]

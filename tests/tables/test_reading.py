@@ -220,3 +220,23 @@ def test_public_data_sets(name, repeated, freq, lengths, missing):
     panel = Panel(*read_table(data_file(name), layout, Dialect()))
     assert (panel.calendar.name, list(panel.lengths)) == (freq, lengths)
     assert sum(np.isnan(series.values).sum() for series in panel.all_series()) == missing
+
+
+def test_a_year_and_a_week_are_one_time(read):
+    rows = "".join(f"{year},{week},{week / 2}\n" for year in (2021, 2022, 2023) for week in range(1, 53))
+    (cases,) = read(f"year,week,cases\n{rows}").values()
+    assert (len(cases), cases["2021-01-04"], cases["2023-12-25"]) == (156, 0.5, 26)
+
+
+@pytest.mark.parametrize("sale", [lambda at: at + 0.5, lambda at: at % 7], ids=["fractions", "counts"])
+def test_a_numeric_id_may_come_last(read, sale):
+    rows = [(f"2024-01-{1 + at // 2:02}", sale(at), 1 + at % 2) for at in range(40)]
+    stores = read("date,sales,store\n" + "".join(f"{day},{sales},{store}\n" for day, sales, store in rows))
+    assert stores == {str(one): {day: sales for day, sales, store in rows if store == one} for one in (1, 2)}
+
+
+def test_years_across_the_header_hold_numbers_however_few(read):
+    table = "geo,2000,2001,2002\nAT,:,2,3\nBE,:,5,6\nCZ,7,8,9\n"
+    assert [list(each.values()) for each in read(table).values()] == [[2, 3], [5, 6], [7, 8, 9]]
+    with pytest.raises(InvalidInput, match="Line 2: 'secret' in column '2000' is not a finite number"):
+        read(table.replace(":", "secret"))
