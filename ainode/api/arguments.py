@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from operator import length_hint
 from typing import Any
 
-from ainode.errors import AinodeError, DeadlineExceeded, InvalidInput, quoted
+from ainode.errors import InvalidInput, quoted
 from ainode.forecasts import ForecastRequest
 from ainode.options import number, parsed
 from ainode.series import Series, one_or_many
@@ -32,23 +31,11 @@ class Arguments:
     def for_frame(self) -> dict[str, Any]:
         """What all of `ainode.tables`' frame functions take."""
         request = self.request
-        return {"frame": self.frame, "horizon": request.horizon, "options": request.options, "layout": self.layout}
+        question = {"horizon": request.horizon, "options": request.options, "timeout_s": request.timeout_s}
+        return {"frame": self.frame, "layout": self.layout, **question}
 
     def like_input(self, results: list[Any]) -> Any:
         return results[0] if self.single else results
-
-    @asynccontextmanager
-    async def deadline(self) -> AsyncIterator[None]:
-        """For work that takes many requests, each of which has only its own deadline on the node."""
-        try:
-            async with asyncio.timeout(self.request.timeout_s):
-                yield
-        except TimeoutError as error:
-            if isinstance(error, AinodeError):
-                raise
-            raise DeadlineExceeded(
-                f"The result was not ready within {self.request.timeout_s:g} s.", "timeout_s"
-            ) from None
 
 
 async def sort_arguments(

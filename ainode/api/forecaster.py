@@ -19,6 +19,7 @@ from ainode.errors import InvalidSetting
 from ainode.forecasts import DEFAULT_MODEL
 from ainode.tables.anomalies import DEFAULT_HORIZON
 from ainode.tables.backtest import DEFAULT_WINDOWS
+from ainode.tables.batches import deadline
 
 if TYPE_CHECKING:
     from ainode.api.remote import RemoteNode
@@ -76,7 +77,7 @@ class AsyncForecaster:
         if given.frame is None:
             return given.like_input(await self._backend.forecast(given.request))
         asked: dict[str, Any] = {"model": model, "quantiles": given.request.quantiles, "future": future}
-        async with given.deadline():
+        async with deadline(given.request.timeout_s):
             return await tables.forecast_frame(self._backend, **given.for_frame, **asked, progress=progress)
 
     def stream(
@@ -130,7 +131,7 @@ class AsyncForecaster:
             models = keywords.pop("model")
         given = await sort_arguments(data, horizon, DEFAULT_MODEL, quantiles, keywords)
         asked: dict[str, Any] = {"models": list(map(model_id, several(models))), "windows": windows, "step": step}
-        async with given.deadline():
+        async with deadline(given.request.timeout_s):
             if given.frame is None:
                 asked["season"] = 1 if season is None else season
                 return await tables.backtest_series(self._backend, given.request, **asked, progress=progress)
@@ -157,7 +158,7 @@ class AsyncForecaster:
         """
         given = await sort_arguments(data, horizon, model, (), keywords)
         asked: dict[str, Any] = {"coverage": coverage, "warmup": warmup, "progress": progress}
-        async with given.deadline():
+        async with deadline(given.request.timeout_s):
             if given.frame is None:
                 return given.like_input(await tables.detect_anomalies_series(self._backend, given.request, **asked))
             return await tables.detect_anomalies_frame(self._backend, **given.for_frame, **asked, model=model)

@@ -29,7 +29,6 @@ PIECE_BYTES = MIB // 4
 _POINTS = {"type": "array", "items": {"type": ["number", "boolean", "null"]}}
 _ROWS = {"type": "array", "items": _POINTS}
 Points = Annotated[Raw, Meta(extra_json_schema=_POINTS)]
-Rows = Annotated[Raw, Meta(extra_json_schema={"anyOf": [_ROWS, {"type": "null"}]})]
 PointsOrRows = Annotated[Raw, Meta(extra_json_schema={"anyOf": [_POINTS, _ROWS]})]
 
 _decode_points = msgspec.json.Decoder(list[float | bool | None]).decode

@@ -16,7 +16,7 @@ from ainode.errors import InvalidInput
 from ainode.forecasts import ForecastRequest
 from ainode.options import integer, parsed
 from ainode.series import Floats, Series
-from ainode.tables.batches import Progress, forecaster
+from ainode.tables.batches import Progress, deadline, forecaster
 from ainode.tables.rolling import Ints, Windows, checked, forecast_windows, last_cutoffs
 
 BASELINE = "seasonal_naive"
@@ -80,9 +80,10 @@ async def backtest_series(
             progress(models_done * total + done, len(able) * total)
 
     made: dict[str, list[Windows]] = {}
-    for model, capabilities in able.items():
-        asked = replace(request, model=model, quantiles=request.quantiles if capabilities.quantile_range else ())
-        made[model] = await forecast_windows(backend, asked, cutoffs, known_ahead, partial(report, len(made)))
+    async with deadline(request.timeout_s):
+        for model, capabilities in able.items():
+            asked = replace(request, model=model, quantiles=request.quantiles if capabilities.quantile_range else ())
+            made[model] = await forecast_windows(backend, asked, cutoffs, known_ahead, partial(report, len(made)))
     return await asyncio.to_thread(_score, request, cutoffs, made, season)
 
 

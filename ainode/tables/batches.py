@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from ainode.backend import Backend, Capabilities
-from ainode.errors import DeadlineExceeded, InvalidInput, LimitExceeded, quoted
+from ainode.errors import AinodeError, DeadlineExceeded, InvalidInput, LimitExceeded, Overloaded, quoted
 from ainode.forecasts import DEFAULT_MODEL, Forecast, ForecastRequest
 from ainode.options import integer, parsed
 from ainode.series import Series
@@ -21,6 +22,20 @@ MAX_BATCH_POINTS = 2**18
 BATCHES_IN_FLIGHT = 3
 """More than one, so that the device has work while the next batch is cut and sent."""
 MAX_RESULT_POINTS = 250_000_000
+RETRY_PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 16)
+"""Work that is under way waits out a full node, rather than lose its finished batches."""
+
+
+@asynccontextmanager
+async def deadline(timeout_s: float | None) -> AsyncIterator[None]:
+    """For work that takes many requests, each of which has only its own deadline on the node."""
+    try:
+        async with asyncio.timeout(timeout_s):
+            yield
+    except TimeoutError as error:
+        if isinstance(error, AinodeError):
+            raise
+        raise DeadlineExceeded(f"The result was not ready within {timeout_s:g} s.", "timeout_s") from None
 
 
 async def forecaster(backend: Backend, model: str) -> Capabilities:
@@ -56,20 +71,21 @@ async def forecast_in_batches(
     Each forecast goes to `keep` with its position, in no fixed order. `advance` gets the size of each finished batch.
     """
     batches = _batches(series, request.horizon * (1 + len(request.quantiles)))
+    pauses_s: Sequence[float] = ()
 
     async def work() -> None:
+        nonlocal pauses_s
         for first, batch in batches:
-            for position, forecast in enumerate(await _forecast(backend, replace(request, series=batch)), first):
+            made = await _patiently(backend, replace(request, series=batch), pauses_s)
+            pauses_s = RETRY_PAUSES_S
+            for position, forecast in enumerate(made, first):
                 keep(position, forecast)
             advance(len(batch))
 
     workers = [asyncio.create_task(work()) for _ in range(BATCHES_IN_FLIGHT)]
     try:
-        done, running = await asyncio.wait(workers, timeout=request.timeout_s, return_when=asyncio.FIRST_EXCEPTION)
-        for worker in filter(done.__contains__, workers):
-            worker.result()
-        if running:
-            raise DeadlineExceeded(f"The forecasts were not ready within {request.timeout_s:g} s.")
+        async with deadline(request.timeout_s):
+            await asyncio.gather(*workers)
     finally:
         for worker in workers:
             worker.cancel()
@@ -101,6 +117,14 @@ def _batches(series: Iterable[Series], points_per_target: int) -> Iterator[tuple
             first, num_points, batch = first + len(batch), 0, []
     if batch:
         yield first, batch
+
+
+async def _patiently(backend: Backend, request: ForecastRequest, pauses_s: Sequence[float]) -> list[Forecast]:
+    for pause_s in pauses_s:
+        with suppress(Overloaded):
+            return await _forecast(backend, request)
+        await asyncio.sleep(pause_s)
+    return await _forecast(backend, request)
 
 
 async def _forecast(backend: Backend, request: ForecastRequest) -> list[Forecast]:

@@ -52,6 +52,7 @@ async def forecast_frame(
     options: Mapping[str, object] | None = None,
     layout: Layout = FIND_ALL,
     future: pd.DataFrame | None = None,
+    timeout_s: float | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """`forecast`, `q0.1`, ... for the `horizon` steps after each series.
@@ -59,7 +60,7 @@ async def forecast_frame(
     The values of future covariates come from `future`, which has the id, time and covariate columns, or from rows
     at the end of each series whose targets are empty.
     """
-    request = checked(ForecastRequest((), horizon, model, quantiles, options or {}))
+    request = checked(ForecastRequest((), horizon, model, quantiles, options or {}, timeout_s))
     context = context_length(await forecaster(backend, model), request.options)
     panel = await _panel(frame, layout, future)
     shape = (1 + len(request.quantiles), len(panel), panel.targets_per_series, request.horizon)
@@ -90,13 +91,14 @@ async def backtest_frame(
     quantiles: Sequence[float] = (),
     options: Mapping[str, object] | None = None,
     layout: Layout = FIND_ALL,
+    timeout_s: float | None = None,
     progress: Progress | None = None,
 ) -> Backtest:
     """`backtest_series` on a frame. `season` follows the frequency by default: 24 for hours, 12 for months."""
     panel = await _panel(frame, layout)
     result = await backtest_series(
         backend,
-        ForecastRequest(panel.all_series(), horizon, quantiles=quantiles, options=options or {}),
+        ForecastRequest(panel.all_series(), horizon, quantiles=quantiles, options=options or {}, timeout_s=timeout_s),
         models=[models] if isinstance(models, str) else models,
         windows=windows,
         step=step,
@@ -122,11 +124,12 @@ async def detect_anomalies_frame(
     warmup: int | None = None,
     options: Mapping[str, object] | None = None,
     layout: Layout = FIND_ALL,
+    timeout_s: float | None = None,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """`actual`, `forecast`, `lower`, `upper`, `score`, `anomaly` for every step: see `detect_anomalies_series`."""
     panel = await _panel(frame, layout)
-    request = ForecastRequest(panel.all_series(), horizon, model, options=options or {})
+    request = ForecastRequest(panel.all_series(), horizon, model, options=options or {}, timeout_s=timeout_s)
     found = await detect_anomalies_series(
         backend, request, coverage=coverage, warmup=warmup, known_ahead=panel.known_ahead, progress=progress
     )

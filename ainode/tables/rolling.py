@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,7 +48,7 @@ async def rolling_forecasts(
     """Forecast the last `windows` windows of each series, `step` points apart (by default, the horizon).
 
     The last window ends where the series does. A short series gets as many as it has room for. Of the past
-    covariates, only those named in `known_ahead` are shown to the model over a window.
+    covariates, only those named in `known_ahead`, or that have a future, are shown to the model over a window.
     """
     request = checked(request)
     able = await forecaster(backend, request.model)
@@ -88,20 +89,16 @@ async def forecast_windows(
     num_lines = sum(len(series.targets) * len(cuts) for series, cuts in pairs) * (2 + len(request.quantiles))
     check_result_size(num_lines * request.horizon)
     results = await asyncio.to_thread(lambda: [_unfilled(series, cuts, request) for series, cuts in pairs])
-    advance = counter(progress, sum(map(len, cutoffs)))
+    usable = await asyncio.to_thread(lambda: [_with_history(series, cuts, context) for series, cuts in pairs])
+    advance = counter(progress, sum(map(len, usable)))
     places: dict[int, tuple[Windows, int]] = {}
 
     def histories() -> Iterator[Series]:
-        position = 0
-        for series, result in zip(request.series, results, strict=True):
-            for window, cutoff in enumerate(result.cutoffs.tolist()):
-                history = history_before(series, cutoff, context, request.horizon, known_ahead)
-                if history is None:
-                    advance(1)
-                    continue
-                places[position] = result, window
-                position += 1
-                yield history
+        positions = itertools.count()
+        for series, result, windows in zip(request.series, results, usable, strict=True):
+            for window in windows:
+                places[next(positions)] = result, window
+                yield history_before(series, result.cutoffs[window], context, request.horizon, known_ahead)
 
     def keep(position: int, made: Forecast) -> None:
         result, window = places.pop(position)
@@ -113,15 +110,16 @@ async def forecast_windows(
     return results
 
 
-def history_before(
-    series: Series, cutoff: int, context: int, horizon: int, known_ahead: Collection[str]
-) -> Series | None:
-    """What was known at the cut-off, or None if that is nothing."""
-    past = slice(max(0, cutoff - context), cutoff)
-    if np.isnan(series.values[..., past]).all(axis=-1).any():
-        return None
-    future = {}
-    for name in known_ahead:
+def _with_history(series: Series, cutoffs: Ints, context: int) -> Ints:
+    """The windows before which every target has a value within the context."""
+    known = np.pad(~np.isnan(series.targets), ((0, 0), (1, 0))).cumsum(axis=1)
+    return np.flatnonzero((known[:, cutoffs] > known[:, np.maximum(0, cutoffs - context)]).all(axis=0))
+
+
+def history_before(series: Series, cutoff: int, context: int, horizon: int, known_ahead: Collection[str]) -> Series:
+    """What was known at the cut-off."""
+    past, future = slice(max(0, cutoff - context), cutoff), {}
+    for name in (*known_ahead, *series.future_covariates):
         if name not in series.past_covariates:
             raise series.error(f"there is no covariate {quoted(name)} to be known ahead", "known_ahead")
         future[name] = _ahead(series.past_covariates[name], np.array([cutoff]), horizon)[0]

@@ -9,14 +9,13 @@ ROOT = Path(__file__).resolve().parents[2]
 SUNDIAL_TINY = ROOT / "tests/checkpoints/sundial-tiny"
 TIMER_TINY = ROOT / "tests/checkpoints/timer-xl-tiny"
 CHRONOS2_TINY = ROOT / "tests/checkpoints/chronos2-tiny"
-DATA = Path(os.environ.get("AINODE_DATA", ROOT.parent / "shared/data"))
 
 
 def data_file(name):
     """A public data set, which the repository does not hold."""
-    if not (DATA / name).exists():
-        pytest.skip(f"{name} is not in $AINODE_DATA")
-    return DATA / name
+    if not (folder := os.environ.get("AINODE_DATA")):
+        pytest.skip(f"set $AINODE_DATA to a folder that holds {name}")
+    return Path(folder, name)
 
 
 def skip_outside_ci(reason):

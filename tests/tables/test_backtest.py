@@ -78,3 +78,18 @@ async def test_models_without_quantiles_and_constant_series_are_scored_as_far_as
 async def test_what_cannot_be_tested_is_explained(model, horizon, message):
     with pytest.raises(InvalidInput, match=message):
         await backtest_series(Recorder(), ForecastRequest([Series(range(5), "a")], horizon, model))
+
+
+async def test_a_covariate_that_has_a_future_is_known_ahead():
+    backend, ramp = Recorder(), np.arange(10.0)
+    series = Series(ramp, past_covariates={"price": ramp + 100}, future_covariates={"price": [110, 111]})
+    await rolling_forecasts(backend, ForecastRequest([series], 2), windows=1)
+    assert list(backend.series[0].future_covariates["price"]) == [108, 109]
+
+
+async def test_windows_with_no_history_cost_nothing():
+    backend, reports = Recorder(), []
+    request = ForecastRequest([Series(np.r_[7, np.full(100_000, np.nan)])], 1, options={"context_length": 3})
+    (made,) = await rolling_forecasts(backend, request, windows=10**6, progress=lambda *pair: reports.append(pair))
+    np.testing.assert_array_equal(made.forecast[:5, 0], [7, 7, 7, np.nan, np.nan])
+    assert reports == [(0, 3), (3, 3)]

@@ -1,10 +1,11 @@
 import asyncio
+import itertools
 
 import numpy as np
 import pytest
 
 from ainode import ForecastRequest, Series
-from ainode.errors import DeadlineExceeded, ForecastFailed, LimitExceeded
+from ainode.errors import DeadlineExceeded, ForecastFailed, LimitExceeded, Overloaded
 from ainode.tables.batches import BATCHES_IN_FLIGHT, MAX_BATCH_POINTS, MAX_BATCH_SERIES, forecast_in_batches
 from tests.support.recorder import Recorder
 
@@ -53,3 +54,20 @@ async def test_a_failure_or_the_deadline_cancels_the_rest(error):
     with pytest.raises(error):
         await run(Stuck(), (Series([1]) for _ in range(10**9)), timeout_s=0.05 if error is DeadlineExceeded else None)
     assert len(started) == len(ended) == BATCHES_IN_FLIGHT
+
+
+async def test_a_full_node_refuses_new_work_but_only_delays_work_under_way():
+    class Full(Recorder):
+        def __init__(self, refused):
+            super().__init__()
+            self.refused, self.turns = refused, itertools.count()
+
+        async def forecast(self, request):
+            if next(self.turns) == self.refused:
+                raise Overloaded("Full.")
+            return await super().forecast(request)
+
+    series = [Series([at]) for at in range(1000)]
+    assert await run(Full(refused=3), series) == list(range(1000))
+    with pytest.raises(Overloaded):
+        await run(Full(refused=0), series)

@@ -130,3 +130,21 @@ async def test_a_frame_gets_the_numbers_of_a_direct_call(node, model):
     result = await forecast_frame(node, frame, 5, model=model, quantiles=[0.9])
     expected = direct(model).generate(values, 5, [0.9])
     np.testing.assert_allclose(result[["forecast", "q0.9"]].T, [expected.forecast, expected.quantiles[0.9]], atol=1e-4)
+
+
+@pytest.mark.parametrize("function", [forecast_frame, backtest_frame, detect_anomalies_frame])
+async def test_a_long_deadline_reaches_the_node(function):
+    backend = Recorder()
+    await function(backend, shops(20), horizon=2, timeout_s=3600)
+    assert {request.timeout_s for request in backend.requests} == {3600}
+
+
+async def test_an_index_of_dates_is_the_time_whatever_its_name():
+    newest_first = pd.Index(["2024-01-03", "2024-01-02", "2024-01-01"], name="observed")
+    result = await forecast_frame(Recorder(), pd.DataFrame({"rate": [3, 2, 1]}, newest_first), 1)
+    assert result.to_dict("list") == {"observed": [DAYS[3]], "forecast": [3]}
+
+
+async def test_a_column_of_lists_is_passed_over():
+    result = await forecast_frame(Recorder(), shops(tags=[["a", "b"]] * 12), 1)
+    assert result["forecast"].tolist() == [5, 11]
