@@ -27,6 +27,7 @@ from tests.support.server import Server
 
 CONTEXT, HORIZON = 512, 96
 LOADS = 1, 2, 5
+NUM_ROUNDS = 6
 NUM_CLOSED_CLIENTS = 32
 MAX_CALLERS = 1000
 """More than the node lets wait, so that no arrival has to wait for a caller."""
@@ -73,7 +74,7 @@ class Traffic:
 
     def open_loop(self, rate, seconds):
         """Requests arrive at random, whatever has become of earlier ones. Gives the replies of the steady state."""
-        choose, calls = random.Random(0), []
+        choose, calls = random.Random(), []
         settled = (due := time.monotonic()) + self._deadline_s
         with ThreadPoolExecutor(MAX_CALLERS) as threads:
             while (due := due + choose.expovariate(rate)) < settled + seconds:
@@ -93,7 +94,9 @@ def measure_overload(home, model, seconds, deadline_s):
         traffic.closed_loop(seconds / 5)
         capacity = traffic.closed_loop(seconds / 2)
         print(f"{model}, {CONTEXT} -> {HORIZON}, deadline {deadline_s:g} s. Capacity: {capacity:.1f} a second.\n")
-        runs = {factor: traffic.open_loop(factor * capacity, seconds) for factor in LOADS}
+        runs = {factor: [] for factor in LOADS}
+        for factor in LOADS * NUM_ROUNDS:  # In turns, so that a busy spell of the machine falls on each alike.
+            runs[factor] += traffic.open_loop(factor * capacity, seconds / NUM_ROUNDS)
     counts = {factor: Counter(reply.outcome for reply in replies) for factor, replies in runs.items()}
     peak = max(capacity, *(count["useful"] / seconds for count in counts.values()))
     print("| Load | Useful/s | Of the peak | Refused/s | Late/s | p99 of answers | p99 of refusals |")
@@ -140,7 +143,7 @@ async def measure_sizes(server, num_series):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="for each load")
+    parser.add_argument("--seconds", type=float, default=36, help="for each load, in all")
     parser.add_argument("--deadline", type=float, default=2, help="in seconds")
     parser.add_argument("--small", action="store_true", help="a check of this script: a tiny model, and few series")
     given = parser.parse_args()

@@ -14,6 +14,7 @@ from ainode.tables.rolling import Ints
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+_ONE_DAY = np.timedelta64(1, "D")
 WORKING_WEEK = "1111100"
 DURATIONS = {"h": HOUR, "min": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1}
 OLD_NAMES = {"H": "h", "T": "min", "S": "s", "d": "D", "w": "W", "M": "ME", "Q": "QE", "Y": "YE", "A": "YE", "AS": "YS"}
@@ -67,11 +68,11 @@ class Frequency:
             return np.busday_offset("1970-01-01", ticks, "forward", self.weekmask).view(np.int64)
         months = ticks // 2 if self.unit.startswith("S") else ticks
         first = months.astype("M8[M]").astype("M8[D]")
-        days = first if self.unit.endswith("S") else (months + 1).astype("M8[M]").astype("M8[D]") - 1
+        days = first if self.unit.endswith("S") else (months + 1).astype("M8[M]").astype("M8[D]") - _ONE_DAY
         if self.unit.startswith("B"):
             days = np.busday_offset(days, 0, "forward" if self.unit == "BMS" else "backward")
         elif self.unit.startswith("S"):
-            days = np.where(ticks % 2 == (self.unit == "SMS"), first + 14, days)
+            days = np.where(ticks % 2 == (self.unit == "SMS"), first + 14 * _ONE_DAY, days)
         return days.view(np.int64)
 
     def ticks(self, days: Ints) -> Ints:
