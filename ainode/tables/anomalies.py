@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -73,9 +72,8 @@ async def detect_anomalies_series(
         return np.arange(first, series.length, request.horizon)
 
     cutoffs = await asyncio.to_thread(lambda: list(map(cutoffs_of, request.series)))
-    made = deque(await forecast_windows(backend, request, cutoffs, known_ahead, progress))
-    # Each series' windows are let go as it is judged, so that their memory serves the next.
-    return await asyncio.to_thread(lambda: [_judge(series, made.popleft()) for series in request.series])
+    made = await forecast_windows(backend, request, cutoffs, known_ahead, progress)
+    return await asyncio.to_thread(lambda: list(map(_judge, request.series, made)))
 
 
 def _judge(series: Series, windows: Windows) -> Anomalies:

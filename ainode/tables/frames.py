@@ -133,10 +133,12 @@ async def detect_anomalies_frame(
     found = await detect_anomalies_series(
         backend, request, coverage=coverage, warmup=warmup, known_ahead=panel.known_ahead, progress=progress
     )
+    # The windows, and then these, are as large as the table, in pieces too small for malloc to give back unasked.
+    pa.system_memory_pool().release_unused()
     columns = {"actual": np.concatenate([series.values.ravel() for series in request.series])}
     for name in ("forecast", "lower", "upper", "score", "anomaly"):
         columns[name] = np.concatenate([getattr(one, name).ravel() for one in found])
-    del found, request  # Each is as large as the table, in pieces too small for malloc to give back unasked.
+    del found, request
     pa.system_memory_pool().release_unused()
     return panel.frame([np.arange(length) for length in panel.lengths], columns)
 
