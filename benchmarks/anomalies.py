@@ -1,6 +1,6 @@
 """How `detect_anomalies` does on two labelled series of the Numenta Anomaly Benchmark (NAB), false alarms included.
 
-Usage: python benchmarks/anomalies.py FOLDER, where FOLDER holds the two CSV files named below. They and their
+Usage: scripts/benchmark anomalies FOLDER, where FOLDER holds the two CSV files named below. They and their
 windows (labels/combined_windows.json) are from https://github.com/numenta/NAB, under the MIT licence.
 """
 

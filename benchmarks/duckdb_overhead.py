@@ -1,6 +1,6 @@
 """Throughput of DuckDB's `forecast` beside `Forecaster.forecast`, on one node with its caches off.
 
-Usage: python benchmarks/duckdb_overhead.py. Each round makes new series and gives them to both, taking turns to go
+Usage: scripts/benchmark duckdb_overhead. Each round makes new series and gives them to both, taking turns to go
 first. Each side starts from its own kind of table and ends with a data frame.
 """
 
