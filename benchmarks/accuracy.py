@@ -1,6 +1,6 @@
 """What each precision costs against float32: the real Chronos-2 on real series, the other two on random weights.
 
-python -m benchmarks.accuracy FOLDER_OF_CSV_FILES [--windows 12]
+python -m benchmarks.accuracy FOLDER_OF_CSV_FILES [--windows 12] [--avx2]
 """
 
 import argparse
@@ -13,7 +13,7 @@ import pandas as pd
 from ainode import Series, models
 from ainode.config import PRECISIONS, Settings
 from ainode.errors import InvalidSetting
-from ainode.kernels import choose_kernels
+from ainode.kernels import choose_kernels, probe, x86
 from ainode.models.random_weights import write_random_checkpoint
 from ainode.models.task import make_question, make_task
 from ainode.node.catalogue import Catalogue
@@ -77,7 +77,10 @@ def main():
     parser.add_argument(
         "--precisions", nargs="+", default=[each for each in PRECISIONS if each not in ("auto", "float32")]
     )
+    parser.add_argument("--avx2", action="store_true", help="use the AVX2 kernels even where AVX-512 is at hand")
     arguments = parser.parse_args()
+    if arguments.avx2:
+        probe.INSTRUCTION_SETS = (x86.AVX2,)
     precisions = []
     for precision in arguments.precisions:
         try:

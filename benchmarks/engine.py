@@ -65,7 +65,6 @@ def main():
     parser.add_argument("--in-flight", type=int, help="series kept in the pool under load; on a GPU, 1024 by default")
     arguments = parser.parse_args()
     on_cpu = arguments.device == "cpu"
-    ceiling = gflops(arguments.precision, arguments.device, arguments.seconds)
     pool, rows = Pool(m.PoolConfig(arguments.device, arguments.precision)), []
     for model, load in LOADS.items():
         load = load._replace(clients=arguments.in_flight or (load.clients if on_cpu else 1024))
@@ -77,8 +76,10 @@ def main():
         info = architectures()[model].describe(checkpoint.config)
         for shape in (ONE_CALL, load):  # Warms up, and on a GPU captures the graphs.
             pool.drive(model, info, shape, 1)
-        one, many = (pool.drive(model, info, shape, arguments.seconds) for shape in (ONE_CALL, load))
-        share = work * many["per_s"] / ceiling
+        one = pool.drive(model, info, ONE_CALL, arguments.seconds)
+        before = gflops(arguments.precision, arguments.device)
+        many = pool.drive(model, info, load, arguments.seconds)
+        share = work * many["per_s"] / max(before, gflops(arguments.precision, arguments.device))
         rows.append(
             [TITLES[model], f"{one['p50_ms']:.2f}", f"{one['p99_ms']:.2f}", f"{many['per_s']:.1f}", f"{share:.0%}"]
         )
@@ -86,7 +87,7 @@ def main():
         pool.expect(m.Unloaded)
     pool.inbox.put(None)
     pool.thread.join()
-    print(f"{processor() if on_cpu else torch.cuda.get_device_name()}; {pool.ready.kernels}; {ceiling:.0f} GFLOP/s\n")
+    print(f"{processor() if on_cpu else torch.cuda.get_device_name()}; {pool.ready.kernels}\n")
     print(table(["Model", "One call p50, ms", "p99", "Series a second under load", "Of the ceiling"], rows))
 
 
