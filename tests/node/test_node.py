@@ -80,6 +80,7 @@ async def test_cancelled_closed_and_expired_requests_stop_using_the_device(stage
     queued.cancel()
     with pytest.raises(DeadlineExceeded, match=r"within 0\.2 s"):
         await node.forecast(ask(0, horizon=10_000, timeout_s=0.2))
+    await asyncio.sleep(0.2)  # The caller hears of its deadline before the cancellation has left for the pool.
     gate.open()
     await node.forecast(ask(0))
     assert stage.count("rows", model="puppet") == 2 + 1
