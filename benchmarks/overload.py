@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from ainode.api.remote import RemoteNode
 from ainode.config import Settings
@@ -21,6 +20,8 @@ from ainode.forecasts import ForecastRequest
 from ainode.models.random_weights import write_random_checkpoint
 from ainode.node.catalogue import Catalogue
 from ainode.series import Series
+from benchmarks import serving
+from benchmarks.workloads import peak_mib
 from tests.support import wire
 from tests.support.nodes import NO_CACHES, make_home
 from tests.support.server import Server
@@ -126,17 +127,16 @@ async def cost(node, processes, request):
     start = time.monotonic()
     await node.forecast(request)
     seconds = time.monotonic() - start
-    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
-    return f"{1000 * seconds:.0f} ms, {sum(int(each.split('VmHWM:')[1].split()[0]) for each in statuses) // 1024} MiB"
+    return f"{1000 * seconds:.0f} ms, {int(sum(peak_mib(process.pid) for process in processes))} MiB"
 
 
 async def measure_sizes(server, num_series):
     print("\n| Tiny checkpoints | Usual | Time and peak memory | At ten times |\n" + "|---" * 4 + "|")
-    node, root = RemoteNode(server.url), psutil.Process(server.pid)
+    node = RemoteNode(server.url)
     for warm_up in sized_request(), sized_request(samples=1):
         await node.forecast(warm_up)
     for name, usual in {"points": 10_000, "horizon": 720, "samples": 100, "targets": 20, "series": num_series}.items():
-        costs = [await cost(node, [root, *root.children()], sized_request(**{name: n})) for n in (usual, 10 * usual)]
+        costs = [await cost(node, serving.processes(server), sized_request(**{name: n})) for n in (usual, 10 * usual)]
         print(f"| {name} | {usual} | {' | '.join(costs)} |")
     await node.close()
 
