@@ -74,9 +74,8 @@ def _opened(path: Path, layout: Layout) -> Iterator[Path]:
         if str(path) != "-" and (path.is_file() or path.is_dir()):
             yield path
             return
-        stdin = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)  # After Ctrl-C, a buffer's lock would stop the exit.
-        with stdin if str(path) == "-" else path.open("rb") as pipe, NamedTemporaryFile() as copy:
-            shutil.copyfileobj(pipe, copy)
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as pipe, NamedTemporaryFile() as copy:
+            shutil.copyfileobj(getattr(pipe, "raw", pipe), copy)  # After Ctrl-C, a buffer's lock would stop the exit.
             copy.flush()
             yield Path(copy.name)
     except UnicodeError:
