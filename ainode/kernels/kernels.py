@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -25,6 +25,8 @@ A call with groups is `network(tokens, attention, groups, wanted_groups)`, with 
 one over the wanted ones. A network may be given padding tokens, and may be captured in a graph. So it must treat
 tokens independently outside attention, and must neither branch on values nor read them back.
 """
+Replay = Callable[[NDArray[Any], Spans, Slab], NDArray[Any]]
+"""A network with no groups, as one compiled call on the host."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Kernels:
     layer_norm: Callable[[Tensor, Tensor, Tensor, float], Tensor] = field(default=plain_layer_norm, kw_only=True)
     stepping: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, kw_only=True)
     """Surrounds each run of a network that is built from these kernels."""
+    record: Callable[[Network, AttentionSpec, int], Replay | None] = field(default=lambda *_: None, kw_only=True)
+    """`record(network, spec, num_features)` is None unless these kernels can replay all that the network does."""
     may_narrow: bool = field(default=False, kw_only=True)
     """Whether the precision was left to `auto`, and these kernels can use fewer bits where a model allows it."""
 
@@ -88,7 +92,7 @@ class Kernels:
         grouped: bool = False,
     ) -> PackedNetwork:
         """`num_cached_layers` is how many layers keep KV state. `grouped` says whether any call will have groups."""
-        return PackedNetwork(self, network, spec, Slab(num_cached_layers, spec.width, self.device))
+        return PackedNetwork(self, network, spec, Slab(num_cached_layers, spec.width, self.device), num_features)
 
     def rowwise(self, function: Callable[..., Tensor]) -> Rowwise:
         return Rowwise(function, self.stepping)
@@ -97,9 +101,13 @@ class Kernels:
 class PackedNetwork:
     """A network as a function of host arrays."""
 
-    def __init__(self, kernels: Kernels, network: Network, spec: AttentionSpec, slab: Slab) -> None:
+    def __init__(self, kernels: Kernels, network: Network, spec: AttentionSpec, slab: Slab, num_features: int) -> None:
         self.slab = slab
-        self._kernels, self._network, self._spec = kernels, network, spec
+        self._kernels, self._network, self._spec, self._num_features = kernels, network, spec, num_features
+
+    @cached_property
+    def replay(self) -> Replay | None:
+        return self._kernels.record(self._network, self._spec, self._num_features)
 
     def warm_up(self, state_bytes: int) -> None:
         """Reserve the slab and, on a GPU, capture the graphs. Calls work without this, but use no graphs."""
@@ -115,13 +123,16 @@ class PackedNetwork:
         """The outputs of the wanted tokens, and `extras` on the device. No later call overwrites either.
 
         `groups` divide all the tokens, and then the wanted ones. `extras` are other arrays that the step needs on the
-        device; they travel in the same upload. Call it under `torch.inference_mode`.
+        device; they travel in the same upload.
         """
         self.slab.trim()
         kernels = self._kernels
-        attention = kernels.attention(self._spec, spans, self.slab)
-        with kernels.stepping():
-            output = self._network(kernels.tensor(tokens), attention, *map(self._group_attention, groups or ()))
+        if not groups and self.replay:
+            output = torch.from_numpy(self.replay(tokens, spans, self.slab))
+        else:
+            with torch.inference_mode(), kernels.stepping():
+                attention = kernels.attention(self._spec, spans, self.slab)
+                output = self._network(kernels.tensor(tokens), attention, *map(self._group_attention, groups or ()))
         return output, [kernels.tensor(each) for each in extras]
 
     def _group_attention(self, groups: Groups) -> GroupAttention:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -64,6 +64,13 @@ Linear = Callable[..., Tensor]
 """`linear(x, residual=None)`: float32 [rows, inputs] to float32 [rows, outputs], plus `residual` if given."""
 
 
+class StandIn:
+    """Takes a tensor's place while a network is recorded. A kernel that is given one only reports the call to it."""
+
+    def pass_through(self, kernel: object, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+
 def plain_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
     """LayerNorm of [rows, width]. The rows divide into equal runs, and `scale` and `shift` are [runs, width].
 
@@ -74,6 +81,13 @@ def plain_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Ten
     runs, width = scale.shape
     normal = F.layer_norm(x, (width,), eps=eps).view(runs, -1, width)
     return torch.addcmul(shift[:, None], normal, scale[:, None]).view(-1, width)
+
+
+def fill_blank(h: Tensor, tokens: Tensor, vector: Tensor) -> Tensor:
+    """`h`, but with `vector` for each of the tokens that is all zeros."""
+    if isinstance(h, StandIn):
+        return h.pass_through(fill_blank, tokens, vector)
+    return torch.where(tokens.any(dim=1, keepdim=True), h, vector)
 
 
 def activate(y: Tensor, activation: Activation | None) -> Tensor:

@@ -19,6 +19,7 @@ from ainode.kernels.cpu.attention import PackedAttention
 from ainode.kernels.cpu.linear import integer_linear
 from ainode.kernels.cpu.norm import CompiledLayerNorm
 from ainode.kernels.cpu.prepacked import HalfWeightLinear, OneDnnLinear
+from ainode.kernels.cpu.tape import make_tape
 from ainode.kernels.cpu.threads import own_threads
 from ainode.kernels.cuda.graphs import CudaCapture
 from ainode.kernels.cuda.probe import with_fused_attention
@@ -106,8 +107,10 @@ def choose_kernels(device: str = "cpu", precision: str = "auto", known: tuple[st
         if _packed_attention_works(plain, instructions):
             attention = partial(PackedAttention, instructions=instructions)
             kernels = replace(kernels, attention=attention, layer_norm=CompiledLayerNorm(instructions))
-            # Torch's products need torch's threads.
-            return replace(kernels, stepping=partial(own_threads, instructions)) if best.instructions else kernels
+            if not best.instructions:  # Torch's products need torch's threads.
+                return kernels
+            record = partial(make_tape, instructions=instructions)
+            return replace(kernels, stepping=partial(own_threads, instructions), record=record)
     return kernels
 
 

@@ -58,7 +58,7 @@ def library(instructions: InstructionSet) -> ctypes.CDLL:
     loaded.low_rank.argtypes = [pointer, pointer, pointer, count, count, ctypes.c_int]
     loaded.layer_norm.argtypes = [*[pointer] * 4, *[count] * 4, ctypes.c_float, ctypes.c_int]
     loaded.flow_loop.argtypes = [pointer, count, *[pointer] * 4, *[count] * 3, ctypes.c_float, ctypes.c_int]
-    loaded.encoder_layers.argtypes = [pointer, count, *[pointer] * 5, count, ctypes.c_int]
+    loaded.replay.argtypes = [pointer, count, count, *[pointer] * 4, count, count, ctypes.c_int]
     loaded.sort_levels.argtypes = [pointer, pointer, count, count, count]
     loaded.normals.argtypes = [pointer, pointer, pointer, count, count]
     loaded.plan_attention.argtypes = [pointer]
@@ -75,8 +75,10 @@ def first_that_runs(make: Callable[[InstructionSet], T]) -> T | None:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """The same as `array.ctypes.data`, which runs Python code and is several times slower."""
-    return torch.from_numpy(array).data_ptr()
+    """Of a contiguous array. `array.ctypes.data` runs Python code, so it serves only where ctypes takes no array."""
+    if array.size and array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
 
 
 def checked(tensor: torch.Tensor, rows: int, columns: int) -> torch.Tensor:

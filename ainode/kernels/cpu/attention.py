@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -32,10 +32,11 @@ class _Layout(ctypes.Structure):
 
 
 @lru_cache(maxsize=32)
-def _rotary_table(head_dim: int, theta: float, num_positions: int) -> Tensor:
-    """[positions, head_dim]: the cosines, then the sines."""
+def _rotary_table(head_dim: int, theta: float, num_positions: int) -> tuple[Tensor, int]:
+    """[positions, head_dim]: the cosines, then the sines. And the table's address."""
     angles = rotary_angles(torch.arange(num_positions), head_dim, theta)
-    return torch.cat([angles.cos(), angles.sin()], dim=1)
+    table = torch.cat([angles.cos(), angles.sin()], dim=1)
+    return table, table.data_ptr()
 
 
 class PackedAttention(Attention):
@@ -55,7 +56,7 @@ class PackedAttention(Attention):
         # The C code gets a copy of the arrays, so that nothing can change them after it has checked them.
         self._arrays = np.concatenate(arrays, dtype=np.int64)
         self._tables = np.empty(num_tokens + _SPAN_FIELDS * num_spans, np.int64)
-        tables = address_of(self._tables)
+        self.wanted_address = tables = address_of(self._tables)
         self._layout = layout = _Layout(
             *(address_of(self._arrays), tables + 8 * num_tokens, tables, state_address),
             *(num_spans, num_tokens, num_keys, num_slots, spec.num_heads, spec.head_dim, spec.causal, spec.scale),
@@ -63,21 +64,23 @@ class PackedAttention(Attention):
         self.address = ctypes.addressof(layout)
         if not compiled.plan_attention(self.address):
             raise ValueError("the spans do not fit their tokens, or name slots that the slab does not have")
-        self.wanted = torch.from_numpy(self._tables[: layout.num_wanted])
         if spec.rope_theta is not None:
-            self._rotation = _rotary_table(spec.head_dim, spec.rope_theta, 1 << layout.max_position.bit_length())
-            layout.rotation = self._rotation.data_ptr()
-        self.num_tokens, self._num_layers = num_tokens, 1 << 30 if self._state is None else self._state.shape[0]
+            num_positions = 1 << layout.max_position.bit_length()
+            self._rotation, layout.rotation = _rotary_table(spec.head_dim, spec.rope_theta, num_positions)
+        self.num_tokens, self.num_wanted = num_tokens, layout.num_wanted
 
-    @property
-    def keeps_state(self) -> bool:
-        return self._state is not None
+    @cached_property
+    def wanted(self) -> Tensor:  # type: ignore[override]
+        return torch.from_numpy(self._tables[: self.num_wanted])
+
+    def check_layer(self, layer: int) -> None:
+        if layer < 0 or (self._state is not None and layer >= self._state.shape[0]):
+            raise IndexError(f"the slab has no layer {layer}")
 
     def __call__(self, qkv: Tensor, layer: int = 0, only_wanted: bool = False) -> Tensor:
-        if not 0 <= layer < self._num_layers:
-            raise IndexError(f"the slab has no layer {layer}")
+        self.check_layer(layer)
         qkv = checked(qkv, self.num_tokens, 3 * self.width)
-        out = qkv.new_empty(self._layout.num_wanted if only_wanted else self.num_tokens, self.width)
+        out = qkv.new_empty(self.num_wanted if only_wanted else self.num_tokens, self.width)
         if not self._function(
             self.address, qkv.data_ptr(), out.data_ptr(), layer, only_wanted, torch.get_num_threads()
         ):

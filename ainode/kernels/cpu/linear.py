@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ainode.kernels.cpu import INSTRUCTION_SETS, InstructionSet, checked, library
 from ainode.kernels.cpu.packing import PackedWeights, pack
-from ainode.kernels.linear import Dense
+from ainode.kernels.linear import Dense, StandIn
 
 
 class _Map(ctypes.Structure):
@@ -41,6 +41,8 @@ class IntegerLinear:
         self.address = ctypes.addressof(self._map)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if isinstance(x, StandIn):
+            return x.pass_through(self, residual)
         rows = x.shape[0]
         x, y = checked(x, rows, self.inputs), x.new_empty(rows, self.outputs)
         residual = None if residual is None else checked(residual, rows, self.outputs)

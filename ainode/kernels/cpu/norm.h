@@ -1,7 +1,11 @@
-// LayerNorm of one row.
+// LayerNorm of many rows, and of one.
 #pragma once
 
 #include "common.h"
+
+// Returns 0 if there was no memory.
+EXPORT int layer_norm(const float *x, const float *scale, const float *shift, float *y, int64_t rows, int64_t width, int64_t run,
+                      int64_t stride, float eps, int threads);
 
 INLINE void layer_norm_row(const float *x, const float *scale, const float *shift, float *y, int64_t n, float eps) {
     Floats sum = {0}, squares = {0};

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ainode.kernels.cpu import InstructionSet, checked, library
+from ainode.kernels.linear import StandIn
 
 
 class CompiledLayerNorm:
@@ -15,6 +16,8 @@ class CompiledLayerNorm:
         self._function = library(instructions).layer_norm
 
     def __call__(self, x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
+        if isinstance(x, StandIn):
+            return x.pass_through(self, scale, shift, eps)
         if scale.dim() == 1:
             scale, shift = scale[None], shift[None]
         rows, (runs, width), strides = len(x), scale.shape, scale.stride()

@@ -273,7 +273,6 @@ int run_job(const Job *job, int threads) {
     return done;
 }
 
-// Moves the calling thread's `threads` from torch to the pool. Returns 0, and does nothing, if they are there already.
 EXPORT int begin_own_threads(int threads) {
     if (own_threads) return 0;
     own_threads = (int)min(threads, MAX_THREADS);

@@ -17,3 +17,7 @@ int most_threads(int threads);
 
 // A thread takes neighbouring tasks in order, as far as it can. Returns 0 if there was no memory.
 int run_job(const Job *job, int threads);
+
+// Moves the calling thread's `threads` from torch to the pool. Returns 0, and does nothing, if they are there already.
+EXPORT int begin_own_threads(int threads);
+EXPORT void end_own_threads(int threads);

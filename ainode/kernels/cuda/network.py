@@ -77,9 +77,8 @@ class GpuNetwork(PackedNetwork):
     def __init__(
         self, kernels: GpuKernels, network: Network, spec: AttentionSpec, slab: Slab, num_features: int, grouped: bool
     ) -> None:
-        super().__init__(kernels, network, spec, slab)
+        super().__init__(kernels, network, spec, slab, num_features)
         self._varlen, self._capture = kernels.varlen, kernels.make_capture()
-        self._num_features = num_features
         self._rungs = [self._rung(size, has_groups) for size in LADDER for has_groups in {False, grouped}]
         self._graphs: dict[tuple[Extent, ...], Graph] = {}
         self._captured_state = slab.tensor
@@ -102,6 +101,7 @@ class GpuNetwork(PackedNetwork):
             if slots is not None:
                 slab.release(slots)
 
+    @torch.inference_mode()
     def __call__(
         self,
         tokens: NDArray[Any],

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from ainode.kernels import Attention, GroupAttention, Kernels
-from ainode.kernels.cpu.attention import PackedAttention
-from ainode.kernels.cpu.encoder import compiled_layers
+from ainode.kernels.linear import fill_blank
 from ainode.models.chronos2 import Chronos2Config
 from ainode.models.chronos2.precision import PUBLISHED_DIGEST, published_bits, usual_inputs, weights_digest
 from ainode.models.layers.weights import Weights
@@ -49,8 +48,6 @@ class Encoder:
         self.separator = weights["shared.weight"][1].to(kernels.device)
         published = kernels.may_narrow and weights_digest(weights.file) == PUBLISHED_DIGEST
         self.layers = [Layer(weights, kernels, i, eps, published) for i in range(config.num_layers)]
-        early = [(each.time_qkv, each.time_out, each.lone, each.up, each.down) for each in self.layers[:-1]]
-        self.compiled_layers = compiled_layers(early)
         final_norm = weights.norm("encoder.final_layer_norm", eps)
         self.head = weights.residual_block(kernels, "output_patch_embedding", "relu", final_norm)
         self._final_weight, self._eps = final_norm.weight.to(kernels.device), eps
@@ -61,7 +58,7 @@ class Encoder:
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:
         """A token of zeros is the separator, [REG]."""
-        return torch.where(tokens.any(dim=1, keepdim=True), self.embed(tokens), self.separator)
+        return fill_blank(self.embed(tokens), tokens, self.separator)
 
     def transform(
         self,
@@ -71,11 +68,8 @@ class Encoder:
         wanted_groups: GroupAttention | None = None,
     ) -> Tensor:
         """Embedded tokens to the last layer's output for the wanted ones."""
-        if self.compiled_layers and groups is None and isinstance(time, PackedAttention):
-            h = self.compiled_layers(h, time)
-        else:
-            for layer in self.layers[:-1]:
-                h = layer(h, time, groups, last=False)
+        for layer in self.layers[:-1]:
+            h = layer(h, time, groups, last=False)
         return self.layers[-1](h, time, wanted_groups, last=True)
 
     def final_norm(self, h: Tensor) -> Tensor:

@@ -91,7 +91,6 @@ class Chronos2(Adaptable[Chronos2Row]):
         wait = self._encode(tokens, ordered)
         return lambda: self._finish(rows, batches, scale, wait())
 
-    @torch.inference_mode()
     def _encode(self, tokens: Tokens, rows: Sequence[Chronos2Row]) -> Callable[[], Output]:
         """Start the network. The function that is returned waits for [future patches, levels * patch]."""
         download = self.kernels.download

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -113,8 +112,7 @@ class Decoder(Adaptable[DecoderRow]):
     @np.errstate(all="ignore")
     def launch(self, rows: Sequence[DecoderRow]) -> Callable[[], list[Floats]]:
         batches = self.begin(rows)
-        with torch.inference_mode():
-            wait = self.kernels.download(self.run(batches, self.summarise))
+        wait = self.kernels.download(self.run(batches, self.summarise))
         return lambda: self._finish(rows, batches, wait())
 
     def begin(self, rows: Sequence[DecoderRow]) -> list[DecoderBatch]:

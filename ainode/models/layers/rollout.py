@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ainode.blocks import Ints, offsets_of
@@ -91,8 +90,7 @@ class RolloutModel(BlockModel[RolloutRow]):
         groups = None
         if pairs:
             groups = _join_groups([every for every, _ in pairs]), _join_groups([wanted for _, wanted in pairs])
-        with torch.inference_mode():
-            wait = self.kernels.download(self.network(tokens, spans, groups)[0])
+        wait = self.kernels.download(self.network(tokens, spans, groups)[0])
         return lambda: _finish(rows, feeds, wait().astype(np.float64))
 
 
