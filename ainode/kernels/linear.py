@@ -67,7 +67,8 @@ Linear = Callable[..., Tensor]
 class StandIn:
     """Takes a tensor's place while a network is recorded. A kernel that is given one only reports the call to it."""
 
-    def pass_through(self, kernel: object, *arguments: Any) -> Any:
+    def pass_through(self, kernel: object, *arguments: Any) -> Tensor:
+        """A stand-in for the kernel's result."""
         raise NotImplementedError
 
 

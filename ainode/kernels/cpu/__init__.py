@@ -59,7 +59,10 @@ def library(instructions: InstructionSet) -> ctypes.CDLL:
     loaded.layer_norm.argtypes = [*[pointer] * 4, *[count] * 4, ctypes.c_float, ctypes.c_int]
     loaded.flow_loop.argtypes = [pointer, count, *[pointer] * 4, *[count] * 3, ctypes.c_float, ctypes.c_int]
     loaded.replay.argtypes = [pointer, count, count, *[pointer] * 4, count, count, ctypes.c_int]
-    loaded.sort_levels.argtypes = [pointer, pointer, count, count, count]
+    loaded.standardise.argtypes = [*[pointer] * 4, *[count] * 3, ctypes.c_double]
+    loaded.cut_patches.argtypes = [*[pointer] * 9, *[count] * 4]
+    loaded.standardise.restype = loaded.cut_patches.restype = count
+    loaded.read_quantiles.argtypes = [*[pointer] * 5, *[count] * 6]
     loaded.normals.argtypes = [pointer, pointer, pointer, count, count]
     loaded.plan_attention.argtypes = [pointer]
     loaded.attention.argtypes = [pointer, pointer, pointer, count, count, ctypes.c_int]

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ainode.kernels.cpu import InstructionSet, first_that_runs, library
+from ainode.kernels.cpu import InstructionSet, address_of, first_that_runs, library
 
 Keys = Sequence[tuple[int, int]]
 """A number below 2**32 and one below 2**64 seed each row."""
@@ -34,7 +34,7 @@ class CompiledNormals:
 
     def __call__(self, keys: Keys, size: int) -> Normals:
         seeds, rows = np.array(keys, np.uint64), np.empty((len(keys), size), np.float32)
-        self._function(self._table.ctypes.data, seeds.ctypes.data, rows.ctypes.data, len(keys), size)
+        self._function(address_of(self._table), address_of(seeds), address_of(rows), len(keys), size)
         return rows
 
 

@@ -42,7 +42,7 @@ class Value(StandIn):
         _require(index is self.recorder.wanted and not self.only_wanted)
         return Value(self.recorder, "take_wanted", self.width, True, self)
 
-    def pass_through(self, kernel: object, *arguments: Any) -> Value:
+    def pass_through(self, kernel: object, *arguments: Any) -> Any:
         if isinstance(kernel, IntegerLinear):
             return _linear(kernel, self, *arguments)
         if isinstance(kernel, CompiledLayerNorm):

@@ -58,7 +58,7 @@ class Chronos2FromEmbeddings(Chronos2):
     @torch.inference_mode()
     def __init__(self, model: Chronos2) -> None:
         self.info, self.kernels, self.config = model.info, model.kernels, model.config
-        encoder, kernels, self._sort_levels = model.encoder, model.kernels, model._sort_levels
+        encoder, kernels, self.read_out = model.encoder, model.kernels, model.read_out
         self.network = kernels.packed(
             lambda vectors, *attention: encoder.head(encoder.transform(vectors, *attention)),
             model.along_time,

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from ainode.blocks import ranges
 from ainode.kernels import AttentionSpec, Kernels
-from ainode.kernels.cpu.sorting import fastest_sort
 from ainode.models.base import BlockModel, Checkpoint
 from ainode.models.chronos2 import Chronos2Config
 from ainode.models.chronos2.encoder import Encoder
+from ainode.models.chronos2.read_out import fastest_read_out, unsquash
 from ainode.models.chronos2.row import Chronos2Row, Paths
 from ainode.models.chronos2.tokens import Tokenizer, Tokens
-from ainode.models.layers.line_scaling import take_scale, undo_scale
+from ainode.models.layers.line_scaling import held_spread, take_scale, undo_scale
 from ainode.models.layers.lines import join, pack, starts_of
 from ainode.models.layers.lora import Adaptable
-from ainode.models.layers.quantiles import as_float64, interpolate_levels, sort_levels
+from ainode.models.layers.quantiles import interpolate_levels, sort_levels
 from ainode.models.layers.weights import Weights
 from ainode.models.scaling import Scale
 from ainode.models.task import ModelInfo, TaskBlock
@@ -51,7 +51,7 @@ class Chronos2(Adaptable[Chronos2Row]):
     def __init__(self, info: ModelInfo, checkpoint: Checkpoint, kernels: Kernels) -> None:
         self.info, self.kernels = info, kernels
         self.config = config = Chronos2Config.read(checkpoint.config)
-        self.tokenize, self._sort_levels = Tokenizer(config), fastest_sort()
+        self.tokenize, self.read_out = Tokenizer(config), fastest_read_out(config.levels, config.arcsinh)
         weights = Weights(checkpoint.weights)
         self.encoder, self.maps = Encoder(config, weights, kernels), weights.maps
         self.along_time = AttentionSpec(config.num_heads, config.head_dim, scale=1.0, rope_theta=config.rope_theta)
@@ -86,7 +86,7 @@ class Chronos2(Adaptable[Chronos2Row]):
         history, future = pack([row.history() for row in ordered]), None
         if any(row.tasks.series.future is not None for row in ordered):
             future = pack([row.future() for row in ordered])
-        num_future = np.array([batch.kind.num_future for batch in batches]).repeat([b.num_lines for b in batches])
+        num_future = np.array([count for batch in batches for count in [batch.kind.num_future] * batch.num_lines])
         tokens, scale = self.tokenize(history, future, num_future)
         wait = self._encode(tokens, ordered)
         return lambda: self._finish(rows, batches, scale, wait())
@@ -106,9 +106,8 @@ class Chronos2(Adaptable[Chronos2Row]):
         in_group = grouped.repeat(num_variates)
         lone, others = tokens.take(~in_group), tokens.take(in_group)
         first = self.network_for(rows, ~in_group)(lone.features, lone.spans)[0]
-        second = self.network_for(rows, in_group)(others.features, others.spans, others.groups(num_variates[grouped]))[
-            0
-        ]
+        groups = others.groups(num_variates[grouped])
+        second = self.network_for(rows, in_group)(others.features, others.spans, groups)[0]
         wait, in_second = download(torch.cat([first, second])), in_group.repeat(tokens.spans.num_wanted)
         order = np.where(in_second, len(first) + np.cumsum(in_second), np.cumsum(~in_second)) - 1
         return lambda: wait()[order]
@@ -139,11 +138,7 @@ class Chronos2(Adaptable[Chronos2Row]):
             firsts = starts_of(join([each.num_variates for each in series]))
             targets = ranges(firsts, join([each.num_targets for each in series]))
             patches, scale = patches[targets], take_scale(scale, targets)
-        # The network predicts each level on its own, so neighbours can cross until they are sorted.
-        ordered = self._sort_levels(patches.reshape(-1, *patches.shape[2:]))
-        wanted = interpolate_levels(ordered, self.config.levels, (0.5, *batch.kind.levels), self._unsquash)
-        by_line = wanted.reshape(*patches.shape[:2], *wanted.shape[1:]).swapaxes(1, 2)
-        forecast, start = undo_scale(scale, by_line.reshape(*by_line.shape[:2], -1)), 0
+        forecast, start = self.read_out(patches, (0.5, *batch.kind.levels), scale.centre, held_spread(scale)), 0
         results: list[tuple[Floats, Paths | None]] = []
         for count in counts:
             results.append((forecast[start : start + count], None))
@@ -152,14 +147,11 @@ class Chronos2(Adaptable[Chronos2Row]):
 
     def _forecast_along_paths(self, batch: Batch, patches: Output, scale: Scale) -> list[tuple[Floats, Paths | None]]:
         levels, results, start = self.config.levels, [], 0
-        outcomes = undo_scale(scale, self._unsquash(patches.swapaxes(1, 2)).reshape(len(patches), len(levels), -1))
+        scaled = unsquash(patches.swapaxes(1, 2), self.config.arcsinh)
+        outcomes = undo_scale(scale, scaled.reshape(len(patches), len(levels), -1))
         for row in batch.rows:
             quantiles, paths = row.follow(outcomes[start : start + row.num_lines].copy())
             ordered = sort_levels(quantiles[row.tasks.series.target_lines])
             results.append((interpolate_levels(ordered, levels, (0.5, *batch.kind.levels)), paths))
             start += row.num_lines
         return results
-
-    def _unsquash(self, output: NDArray[Any]) -> Floats:
-        values = as_float64(output)
-        return np.sinh(values, out=values) if self.config.arcsinh else values

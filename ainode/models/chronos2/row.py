@@ -61,6 +61,10 @@ class Chronos2Row(BlockRow):
         length = min(int(self.tasks.series.history.lengths[0]) + self.num_done, self.config.max_context)
         return -(-length // self.config.patch) + 1 + self.num_future
 
+    @property
+    def state_bytes(self) -> int:
+        return 0
+
     def split(self, count: int) -> tuple[Self, Self]:
         first, rest = (type(self)(self.tasks.take(part), self.config) for part in (slice(count), slice(count, None)))
         first.num_done = rest.num_done = self.num_done

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ from numpy.typing import NDArray
 
 from ainode.blocks import Bools, Ints, Lines, ranges
 from ainode.kernels import Groups, Spans
+from ainode.kernels.cpu import first_that_runs
+from ainode.kernels.cpu.patches import CompiledCut
 from ainode.models.chronos2 import Chronos2Config
 from ainode.models.layers.line_scaling import standardise
 from ainode.models.layers.lines import per_item, place, starts_of
 from ainode.models.scaling import Scale
+from ainode.series import Floats
 
 
 @dataclass(slots=True)
@@ -52,23 +56,33 @@ class Tokenizer:
         blank[:, 0] = times
         self._blank = np.insert(blank, self._max_past, 0, axis=0)
         """Tokens with no values, from the oldest past to the furthest future. The separator is all zeros."""
+        compiled = partial(CompiledCut, blank=self._blank, max_past=self._max_past, squashed=config.arcsinh)
+        self.compiled_cut = first_that_runs(compiled)
 
     def __call__(self, history: Lines, future: Lines | None, num_future: Ints) -> tuple[Tokens, Scale]:
         """Both sets of lines are packed. `num_future` has each line's patches to predict."""
-        patch = self.config.patch
         scaled, scale = standardise(history)
-        num_past = (history.lengths + (patch - 1)) // patch
+        if future is not None:
+            centre, spread = (per_item(each[:, 0], future.lengths) for each in (scale.centre, scale.spread))
+            future = Lines(self._squash((future.values - centre) / spread), future.starts, future.lengths)
+        cut = self.compiled_cut or self.plain_cut
+        return Tokens(*cut(scaled, history.lengths, future, num_future)), scale
+
+    def plain_cut(
+        self, scaled: Floats, past_lengths: Ints, ahead: Lines | None, num_future: Ints
+    ) -> tuple[NDArray[np.float32], Spans]:
+        """The tokens of a past that is `scaled`, and of what is known `ahead`, which is squashed as well."""
+        patch = self.config.patch
+        num_past = (past_lengths + (patch - 1)) // patch
         lengths = num_past + num_future + 1
         starts = starts_of(lengths)
         separators, places = starts + num_past, np.arange(int(starts[-1] + lengths[-1]))
 
         values = np.full((len(places), patch), np.nan, np.float32)
         past = self._squash(scaled.astype(np.float32))  # Unlike the future, the scaled past cannot overflow.
-        place(values.ravel(), separators * patch - history.lengths, past, history.lengths)
-        if future is not None:
-            centre, spread = (per_item(each[:, 0], future.lengths) for each in (scale.centre, scale.spread))
-            ahead = ranges((separators + 1) * patch, future.lengths)
-            values.ravel()[ahead] = self._squash((future.values - centre) / spread)
+        place(values.ravel(), separators * patch - past_lengths, past, past_lengths)
+        if ahead is not None:
+            values.ravel()[ranges((separators + 1) * patch, ahead.lengths)] = ahead.values
         missing = np.isnan(values)
         np.putmask(values, missing, 0)
 
@@ -84,7 +98,7 @@ class Tokenizer:
                 positions[kept],
                 np.add.reduceat(kept, starts, dtype=np.int64),
             )
-        return Tokens(features.reshape(-1, 3 * patch), Spans(lengths, num_future, positions)), scale
+        return features.reshape(-1, 3 * patch), Spans(lengths, num_future, positions)
 
     def closing_tokens(self) -> NDArray[np.float32]:
         """The separator, and a round of patches to predict of which nothing is known."""

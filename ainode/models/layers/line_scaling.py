@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ainode.blocks import Index, Ints, Lines, ranges
+from ainode.kernels.cpu import first_that_runs
+from ainode.kernels.cpu.scaling import CompiledStandardise
 from ainode.models.layers.lines import join, pack, per_item, place
 from ainode.models.scaling import Scale
 from ainode.series import Floats
@@ -20,10 +22,28 @@ def standardise(lines: Lines, ddof: int = 0, epsilon: float = 0.0) -> tuple[Floa
 
     Call it with numpy's floating-point warnings off: lines that overflow here are done again in a slower way.
     """
+    scaled, moments, all_ordinary = _fastest_standardise()(lines, ddof, epsilon)
+    scale = Scale(moments[0], moments[1], np.zeros((len(lines.lengths), 1), bool))
+    if not all_ordinary:
+        _rescale(lines, np.flatnonzero(np.isnan(scale.spread)), scale, ddof, epsilon)
+        centre, spread = (per_item(each, lines.lengths) for each in moments[:, :, 0])
+        scaled = (lines.values - centre) / spread
+    return scaled, scale
+
+
+@cache
+def _fastest_standardise() -> Callable[[Lines, int, float], tuple[Floats, Floats, bool]]:
+    return first_that_runs(CompiledStandardise) or plain_standardise
+
+
+def plain_standardise(lines: Lines, ddof: int, epsilon: float) -> tuple[Floats, Floats, bool]:
+    """The scaled values, the centres and spreads as [2, lines, 1], and whether all lines are ordinary.
+
+    A line is ordinary if its spread is more than rounding error, and far from where its square would overflow or
+    vanish. Any other gets a spread of NaN.
+    """
     values, starts, lengths = lines.values, lines.starts, lines.lengths
     counts, sums, missing = lengths, np.add.reduceat(values, starts), None
-    if len(starts) == 1 and (result := _standardise_one(lines, sums.item(), ddof, epsilon)):
-        return result
     if np.count_nonzero(np.isnan(sums)):
         missing = np.isnan(values)
         counts, sums = lengths - lines.count(missing), np.add.reduceat(np.where(missing, 0.0, values), starts)
@@ -32,33 +52,11 @@ def standardise(lines: Lines, ddof: int = 0, epsilon: float = 0.0) -> tuple[Floa
     squares = np.square(centred)
     if missing is not None:
         squares[missing] = 0
-    spread = np.sqrt(np.add.reduceat(squares, starts) / (counts - ddof if ddof else counts))
-    ordinary = _is_ordinary(centre, spread)
-    if epsilon:
-        spread += epsilon
-    scale = Scale(centre[:, None], spread[:, None], np.zeros((len(lengths), 1), bool))
-    if not ordinary.all():
-        _rescale(lines, np.flatnonzero(~ordinary), scale, ddof, epsilon)
-        centred = values - per_item(centre, lengths)
+    spread = np.sqrt(np.add.reduceat(squares, starts) / (counts - ddof))
+    ordinary = (1e-100 + 1e-10 * abs(centre) < spread) & (spread < 1e100)
+    spread = np.where(ordinary, spread + epsilon, np.nan)
     centred /= per_item(spread, lengths)
-    return centred, scale
-
-
-def _standardise_one(lines: Lines, total: float, ddof: int, epsilon: float) -> tuple[Floats, Scale] | None:
-    """The same arithmetic, to the bit, for one ordinary line with no gap. Python's floats cost less than arrays."""
-    count = len(lines.values)
-    centre = total / count
-    centred = lines.values - centre
-    spread = math.sqrt(np.add.reduceat(np.square(centred), lines.starts).item() / max(count - ddof, 1))
-    if not _is_ordinary(centre, spread):
-        return None
-    centred /= spread + epsilon
-    return centred, Scale(np.array(centre, ndmin=2), np.array(spread + epsilon, ndmin=2), np.zeros((1, 1), bool))
-
-
-def _is_ordinary(centre: Any, spread: Any) -> Any:
-    """Whether the spread is more than rounding error, and far from where its square would overflow or vanish."""
-    return (1e-100 + 1e-10 * abs(centre) < spread) & (spread < 1e100)
+    return centred, np.array([centre, spread])[:, :, None], bool(ordinary.all())
 
 
 def _rescale(lines: Lines, chosen: Ints, scale: Scale, ddof: int, epsilon: float) -> None:
@@ -86,10 +84,14 @@ def join_scales(scales: Sequence[Scale]) -> Scale:
     return Scale(*(join([getattr(each, part) for each in scales]) for part in ("centre", "spread", "constant")))
 
 
+def held_spread(scale: Scale) -> Floats:
+    """The spread by which a forecast is scaled back. It is zero for a constant line, which so stays that constant."""
+    return np.where(scale.constant, 0.0, scale.spread) if np.count_nonzero(scale.constant) else scale.spread
+
+
 def undo_scale(scale: Scale, scaled: NDArray[Any]) -> Floats:
     """`Scale.undo` for [lines, any, points]."""
-    spread = np.where(scale.constant, 0.0, scale.spread) if np.count_nonzero(scale.constant) else scale.spread
-    result: Floats = scaled * spread[:, None]
+    result: Floats = scaled * held_spread(scale)[:, None]
     result += scale.centre[:, None]
     return result
 

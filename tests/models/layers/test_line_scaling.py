@@ -1,12 +1,15 @@
 """Whole blocks against the plain functions for one series."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ainode.blocks import Lines
-from ainode.models.layers.line_scaling import complete_histories, standardise
+from ainode.kernels.cpu.scaling import CompiledStandardise
+from ainode.models.layers.line_scaling import complete_histories, plain_standardise, standardise
 from ainode.models.scaling import Scale, complete_history
+from tests.support.native import INSTRUCTION_SETS
 
 
 @st.composite
@@ -40,3 +43,23 @@ def test_each_line_is_completed_as_it_would_be_alone(arrays, min_length):
     np.testing.assert_array_equal(completed.values, np.concatenate(expected))
     assert completed.lengths.tolist() == [len(each) for each in expected]
     np.testing.assert_array_equal(lines.values, np.concatenate(arrays))
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
+@settings(max_examples=100)
+@given(st.lists(any_line() | st.just(np.full(3, np.nan)), min_size=1, max_size=5), st.integers(0, 1), st.booleans())
+def test_the_compiled_scaling_agrees_with_the_plain_one(instructions, arrays, ddof, with_epsilon):
+    arguments = Lines.of(arrays), ddof, 1e-5 * with_epsilon
+    with np.errstate(all="ignore"):
+        scaled, moments, ordinary = plain_standardise(*arguments)
+    got_scaled, got_moments, got_ordinary = CompiledStandardise(instructions)(*arguments)
+    assert got_ordinary == ordinary
+    np.testing.assert_allclose(got_moments[1], moments[1], rtol=1e-9)
+    np.testing.assert_allclose(got_scaled, scaled, atol=1e-5)
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
+@pytest.mark.parametrize("lengths", [[3, 3], [2, 2], [-1, 6]])
+def test_lengths_that_do_not_fit_the_values_are_refused(instructions, lengths):
+    with pytest.raises(ValueError, match="not packed"):
+        CompiledStandardise(instructions)(Lines.from_lengths(np.arange(5.0), np.array(lengths)), 0, 0)
