@@ -169,6 +169,8 @@ def _is_missing(value: object) -> bool:
 
 
 def as_floats(given: Any) -> Floats:
+    if type(given) is np.ndarray and given.dtype == np.float64:
+        return given
     # Tensors and tables are told by their attributes, so that neither torch nor pandas is imported here.
     if hasattr(given, "detach"):
         given = given.detach().cpu()

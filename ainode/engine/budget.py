@@ -109,8 +109,9 @@ class Budget:
 
     def check(self, row: Row) -> None:
         """Refuse a row that holds a series which could not run even alone."""
-        num_tokens, num_bytes = row.num_tokens, row.num_tokens * self._token_bytes + row.state_bytes
-        if isinstance(row, BlockRow) and (num_tokens > MAX_ROW_TOKENS or num_bytes > self._free_bytes):
+        num_tokens = row.num_tokens
+        num_bytes = num_tokens * self._token_bytes + row.state_bytes
+        if (num_tokens > MAX_ROW_TOKENS or num_bytes > self._free_bytes) and isinstance(row, BlockRow):
             num_tokens = int(row.series_tokens.max())
             num_bytes = float((row.series_tokens * self._token_bytes + row.series_state_bytes).max())
         advice = "Use fewer targets, covariates or samples, or a shorter context_length."

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -114,8 +113,7 @@ class Loader:
         if self.kernels:
             self.kernels.check_device()
 
-    @contextmanager
-    def turn_to_step(self) -> Iterator[None]:
+    def turn_to_step(self) -> AbstractContextManager[object]:
         """Steps pause while a new model is measured, or their time and memory would count as its own.
 
         The pause is limited, so that a slow measurement cannot stall the models that are serving.
@@ -123,8 +121,7 @@ class Loader:
         if not self._may_step.is_set():
             self._may_step.wait(_MAX_PAUSE_S)
             self._may_step.set()
-        with self._stepping:
-            yield
+        return self._stepping
 
     def _enter_device(self) -> None:
         """CUDA's current device belongs to a thread. Without this, a new thread would work on the first GPU."""

@@ -23,7 +23,6 @@ from ainode.engine.loader import Loader, Resident
 from ainode.engine.runner import Outcome, Runner
 from ainode.engine.scheduler import Plan, Scheduler
 from ainode.errors import AinodeError
-from ainode.models.base import BlockModel
 
 log = logging.getLogger(__name__)
 
@@ -236,7 +235,7 @@ class RequestPool:
         runner.budget.observe(plan.num_tokens, self._last_finish - start)
         num_series = sum(request.num_series for request in plan.requests)
         job_size = num_series * runner.budget.step_tokens // plan.num_tokens if plan.num_tokens else MAX_STEP_TOKENS
-        if not (self._batcher.takes_blocks and isinstance(runner.model, BlockModel)):
+        if not (self._batcher.takes_blocks and runner.takes_blocks):
             job_size = min(job_size, _MAX_JOB_ROWS)
         prefix_hits, prefix_misses = cache.take_counts() if (cache := runner.model.prefix_cache) else (0, 0)
         stats = m.StepStats(

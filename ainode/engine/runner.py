@@ -32,6 +32,7 @@ class Runner:
     def __init__(self, resident: Resident, check_device: Callable[[], None]) -> None:
         """`check_device` raises if the device is broken for good. That ends the pool, and blames no series."""
         self.model, self.budget, self._check_device = resident.model, resident.budget, check_device
+        self.takes_blocks = isinstance(self.model, BlockModel)
         self.resident = replace(resident, adapter=None)
         self.adapters: dict[str, LoraAdapter] = {}
         self._with_adapters: BlockModel[Any] | None = None
@@ -50,10 +51,8 @@ class Runner:
         if job.model in self.adapters:
             tasks = TaskBlock(replace(job.tasks.question, adapter=job.model), job.tasks.series)
             job = job._replace(model=self.resident.key, tasks=tasks)
-        prepare: Callable[[TaskBlock], Row] = (
-            self._prepare_block if isinstance(self.model, BlockModel) else self._prepare_one
-        )
-        if whole and isinstance(self.model, BlockModel):
+        prepare: Callable[[TaskBlock], Row] = self._prepare_block if self.takes_blocks else self._prepare_one
+        if whole and self.takes_blocks:
             yield from self._prepare(job, job.tasks, 0, prepare)
             return
         for index in range(len(job.tasks)):
@@ -63,7 +62,7 @@ class Runner:
     def launch(self, batch: Batch) -> Callable[[], list[Outcome]]:
         """Begin a step. The function that this returns waits for it, and advances its requests."""
         rows: list[Any] = [request.row for request in batch]
-        if not isinstance(self.model, BlockModel):
+        if not self.takes_blocks:
             return partial(self._finish, batch, partial(self.model.step, rows))
         models = [self._block_model(row.tasks) for row in rows]
         if models.count(models[0]) < len(models):
@@ -143,9 +142,9 @@ class Runner:
     def _record(self, request: InferenceRequest, output: Floats) -> list[Outcome]:
         row, start = request.row, request.row.num_done
         try:
-            if np.shape(output)[:-1] != _output_shape(row):
+            if np.shape(output)[:-1] != self._output_shape(row):
                 raise ValueError(f"its step gave an output of the shape {np.shape(output)}")
-            model = self._block_model(row.tasks) if isinstance(row, BlockRow) else self.model
+            model = self._block_model(cast(BlockRow, row).tasks) if self.takes_blocks else self.model
             values = model.record(row, output)
         except Exception as error:
             if request.num_series == 1 or not isinstance(error, ForecastFailed):
@@ -154,15 +153,15 @@ class Runner:
             return [(request, m.Output(*request.part, start, values, not row.num_remaining))]
         # Some forecast is not finite. The others are sound, so the step need not run again.
         head, tail = request.split(request.num_series // 2)
-        num_lines = _output_shape(head.row)[0]
+        num_lines = self._output_shape(head.row)[0]
         return self._record(head, output[:num_lines]) + self._record(tail, output[num_lines:])
 
-
-def _output_shape(row: Row) -> tuple[int, ...]:
-    """Of one step's output, without the axis of its points."""
-    if isinstance(row, BlockRow):
-        return int(row.tasks.output_offsets[-1]), 1 + len(row.tasks.question.levels)
-    return len(row.task.targets), 1 + len(row.task.question.levels)
+    def _output_shape(self, row: Row) -> tuple[int, ...]:
+        """Of one step's output, without the axis of its points."""
+        if self.takes_blocks:
+            tasks = cast(BlockRow, row).tasks
+            return int(tasks.output_offsets[-1]), 1 + len(tasks.question.levels)
+        return len(row.task.targets), 1 + len(row.task.question.levels)
 
 
 def _for_caller(error: Exception) -> AinodeError:

@@ -52,7 +52,9 @@ class Scheduler:
         self._num_series += request.num_series
         if request.num_steps:
             self._started.add(request)
-        self._queues.setdefault(request.model, FairQueue()).push(request, first)
+        if request.model not in self._queues:
+            self._queues[request.model] = FairQueue()
+        self._queues[request.model].push(request, first)
 
     def requeue(self, request: InferenceRequest) -> None:
         """A started request holds memory, so it goes ahead of the rest of its call."""
@@ -75,6 +77,9 @@ class Scheduler:
         return None
 
     def _fill(self, model: str, queue: FairQueue[InferenceRequest], running: Sequence[InferenceRequest]) -> Plan:
+        if self._num_series == 1 and not running:  # Every rule lets a series run that has the pool to itself.
+            ((request,),) = self._by_job.values()
+            return Plan(model, [self._take(queue, request, 1)], request.row.num_tokens)
         holders = [each for each in (*self._started, *running) if each.model == model]
         step = _Step(self._limits[model], holders, len(self))
         for request in queue.turns():

@@ -165,7 +165,7 @@ class Service:
             raise kind(f"Attribute output_length expect value between 1 and {limit}, got {horizon} instead.", "horizon")
         timeout_s = self._settings.request_timeout_s
         request = ForecastRequest([series], horizon, model, options=options, timeout_s=timeout_s, client=peer)
-        return (await self._node.forecast(request))[0].forecast
+        return (await self._node.forecast_block(request)).values[:, 0]
 
     def _builtin_of_201(self, name: str) -> str:
         """IoTDB 2.0.1 knows the statistical models as _NaiveForecaster, _ARIMA and so on, in any case."""

@@ -6,11 +6,13 @@ from ainode.kernels.linear import Linear, Norm
 from ainode.kernels.probe import choose_kernels
 from ainode.kernels.slab import NO_SLOT, Slab
 from ainode.kernels.spans import Groups, Spans
+from ainode.kernels.transfer import DeviceArray
 
 __all__ = [
     "NO_SLOT",
     "Attention",
     "AttentionSpec",
+    "DeviceArray",
     "GroupAttention",
     "Groups",
     "Kernels",

@@ -16,7 +16,7 @@ from ainode.kernels.attention import Attention, AttentionSpec, GroupAttention, P
 from ainode.kernels.linear import Activation, Dense, Linear, Norm, PlainLinear, UsualInputs, plain_layer_norm
 from ainode.kernels.slab import Slab
 from ainode.kernels.spans import Groups, Spans
-from ainode.kernels.transfer import download, upload
+from ainode.kernels.transfer import DeviceArray, download, upload
 
 Network = Callable[..., Tensor]
 """`network(tokens, attention)`: float32 [tokens, features] to the outputs of the wanted tokens.
@@ -70,10 +70,10 @@ class Kernels:
     ) -> Linear:
         return self.make_linear(Dense(weight, bias, norm, activation))
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
+    def tensor(self, array: DeviceArray) -> Tensor:
         return upload(array, self.device)
 
-    def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+    def download(self, tensor: DeviceArray) -> Callable[[], NDArray[Any]]:
         """Start one copy to the host. The function that is returned waits for it."""
         return download(tensor)
 
@@ -119,7 +119,7 @@ class PackedNetwork:
         spans: Spans,
         groups: tuple[Groups, Groups] | None = None,
         extras: Sequence[NDArray[Any]] = (),
-    ) -> tuple[Tensor, list[Tensor]]:
+    ) -> tuple[DeviceArray, Sequence[DeviceArray]]:
         """The outputs of the wanted tokens, and `extras` on the device. No later call overwrites either.
 
         `groups` divide all the tokens, and then the wanted ones. `extras` are other arrays that the step needs on the
@@ -128,11 +128,10 @@ class PackedNetwork:
         self.slab.trim()
         kernels = self._kernels
         if not groups and self.replay:
-            output = torch.from_numpy(self.replay(tokens, spans, self.slab))
-        else:
-            with torch.inference_mode(), kernels.stepping():
-                attention = kernels.attention(self._spec, spans, self.slab)
-                output = self._network(kernels.tensor(tokens), attention, *map(self._group_attention, groups or ()))
+            return self.replay(tokens, spans, self.slab), extras
+        with torch.inference_mode(), kernels.stepping():
+            attention = kernels.attention(self._spec, spans, self.slab)
+            output = self._network(kernels.tensor(tokens), attention, *map(self._group_attention, groups or ()))
         return output, [kernels.tensor(each) for each in extras]
 
     def _group_attention(self, groups: Groups) -> GroupAttention:

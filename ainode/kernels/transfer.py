@@ -15,12 +15,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+DeviceArray = Tensor | NDArray[Any]
+"""An array on the device. On the CPU it may be numpy's, since a step that never enters torch is quicker."""
+
 _ALIGNMENT = 256
 """Each array of a bundle begins at a multiple of this, as a tensor of its own would. Fast kernels depend on that."""
 
 
-def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+def upload(array: DeviceArray, device: torch.device) -> Tensor:
     """On the CPU, the tensor shares the array's memory."""
+    if not isinstance(array, np.ndarray):
+        return array
     host = torch.from_numpy(array)
     if device.type == "cpu":
         return host
@@ -46,7 +51,9 @@ class Bundle:
             yield data[start : start + array.nbytes].view(getattr(torch, array.dtype.name)).view(array.shape)
 
 
-def download(tensor: Tensor) -> Callable[[], NDArray[Any]]:
+def download(tensor: DeviceArray) -> Callable[[], NDArray[Any]]:
+    if isinstance(tensor, np.ndarray):
+        return lambda: tensor
     if tensor.is_cpu:
         return tensor.numpy
     if not tensor.is_cuda:

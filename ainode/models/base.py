@@ -166,6 +166,7 @@ class BlockModel(Model[BlockRowT]):
         """Begin a `step` without waiting for the device. The function that it returns waits, and gives the outputs.
 
         Other rows may be launched meanwhile. The rows advance only once that function can no longer fail.
+        Call both with numpy's warnings off: a forecast that overflows is refused as not finite.
         """
 
     def warm_up(self, state_bytes: int) -> None:
@@ -178,6 +179,7 @@ class BlockModel(Model[BlockRowT]):
     def prepare(self, task: Task) -> BlockRowT:
         return self.prepare_block(TaskBlock.of(task))
 
+    @np.errstate(all="ignore")
     def step(self, rows: Sequence[BlockRowT]) -> list[Floats]:
         return self.launch(rows)()
 

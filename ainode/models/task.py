@@ -160,10 +160,20 @@ def _unpickle_question(pickled: bytes) -> Question:
     return Question(*pickle.loads(pickled))
 
 
-def unflatten_tasks(question: bytes, values: Any, layout: list[bytes], future: Lines | None, salts: Any) -> TaskBlock:
+def _read_layout(*layout: bytes) -> tuple[Any, ...]:
     starts, lengths, line_offsets, num_targets = [np.frombuffer(each, np.int64) for each in layout]
+    return starts, lengths, line_offsets, num_targets, np.frombuffer((num_targets > 1).tobytes(), bool)
+
+
+_read_short_layout = lru_cache(64)(_read_layout)
+"""A database sends one line of the same length again and again. The arrays are read-only, so they can be shared."""
+
+
+def unflatten_tasks(question: bytes, values: Any, layout: list[bytes], future: Lines | None, salts: Any) -> TaskBlock:
+    read = _read_short_layout if len(layout[0]) <= 8 else _read_layout
+    starts, lengths, line_offsets, num_targets, has_target_axis = read(*layout)
     history = Lines(np.frombuffer(values) if isinstance(values, bytes) else values, starts, lengths)
-    block = Block(history, line_offsets, num_targets, num_targets > 1, future, salts=salts)
+    block = Block(history, line_offsets, num_targets, has_target_axis, future, salts=salts)
     return TaskBlock(_unpickle_question(question), block)
 
 

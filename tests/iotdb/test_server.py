@@ -61,7 +61,7 @@ def held_forecasts(host, monkeypatch):
         finally:
             cancelled.set()
 
-    monkeypatch.setattr(host.node, "forecast", forecast)
+    monkeypatch.setattr(host.node, "forecast_block", forecast)
     return begun, cancelled
 
 

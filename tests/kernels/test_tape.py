@@ -74,7 +74,7 @@ def test_any_wiring_of_kernels_is_replayed_and_no_buffer_is_reused_while_its_val
 
     packed, tokens = kernels.packed(network, SPEC, 16), TOKENS.copy()
     replayed, direct = replayed_and_direct(packed, lambda: packed(tokens, SPANS)[0])
-    assert torch.equal(replayed, direct)
+    np.testing.assert_array_equal(replayed, direct)
     np.testing.assert_array_equal(tokens, TOKENS)
 
 

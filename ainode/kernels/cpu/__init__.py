@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -78,10 +79,16 @@ def first_that_runs(make: Callable[[InstructionSet], T]) -> T | None:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """Of a contiguous array. `array.ctypes.data` runs Python code, so it serves only where ctypes takes no array."""
-    if array.size and array.flags.writeable:
+    """Of a contiguous array. `array.ctypes.data` runs Python code, so it serves only if that is read-only or empty."""
+    try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    return array.ctypes.data
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+def bytes_of(array: NDArray[Any], dtype: type[np.generic]) -> bytes:
+    """A contiguous copy, for C code to read. For a small array that is quicker than finding its address."""
+    return np.asarray(array, dtype).tobytes()
 
 
 def checked(tensor: torch.Tensor, rows: int, columns: int) -> torch.Tensor:

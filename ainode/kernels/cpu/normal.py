@@ -30,11 +30,11 @@ def plain_normals(keys: Keys, size: int) -> Normals:
 
 class CompiledNormals:
     def __init__(self, instructions: InstructionSet) -> None:
-        self._function, self._table = library(instructions).normals, ziggurat()
+        self._function, self._table = library(instructions).normals, ziggurat().tobytes()
 
     def __call__(self, keys: Keys, size: int) -> Normals:
-        seeds, rows = np.array(keys, np.uint64), np.empty((len(keys), size), np.float32)
-        self._function(address_of(self._table), address_of(seeds), address_of(rows), len(keys), size)
+        seeds, rows = np.array(keys, np.uint64).tobytes(), np.empty((len(keys), size), np.float32)
+        self._function(self._table, seeds, address_of(rows), len(keys), size)
         return rows
 
 

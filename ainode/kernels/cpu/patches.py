@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ainode.blocks import Ints, Lines
-from ainode.kernels.cpu import InstructionSet, address_of, library
+from ainode.kernels.cpu import InstructionSet, address_of, bytes_of, library
 from ainode.kernels.spans import Spans
 from ainode.series import Floats
 
@@ -36,21 +35,17 @@ class CompiledCut:
     def __call__(
         self, past: Floats, lengths: Ints, ahead: Lines | None, num_future: Ints
     ) -> tuple[NDArray[np.float32], Spans]:
-        num_lines, past = len(lengths), np.ascontiguousarray(past, np.float64)
+        num_lines = len(lengths)
         if len(num_future) != num_lines or (ahead is not None and len(ahead) != num_lines):
             raise ValueError("the past and the future differ in their number of lines")
-        lengths, num_future = np.ascontiguousarray(lengths, np.int64), np.ascontiguousarray(num_future, np.int64)
         room = len(past) // self._patch + 2 * num_lines + sum(num_future.tolist())
         tokens = np.empty((room, 3 * self._patch), np.float32)
         positions, counts = np.empty(room, np.int64), np.empty(num_lines, np.int64)
-        known: list[NDArray[Any]] = []
-        if ahead is not None:
-            known = [ahead.values.astype(np.float32), ahead.lengths.astype(np.int64)]
-        arrays: list[NDArray[Any]] = [past, lengths, num_future, tokens, positions, counts]
+        known = (bytes_of(ahead.values, np.float32), bytes_of(ahead.lengths, np.int64)) if ahead else (None, None)
         total = self._function(
-            *(self._address, *map(address_of, arrays)),
-            *(map(address_of, known) if known else (None, None)),
-            *(num_lines, len(past), len(known[0]) if known else 0, room),
+            *(self._address, bytes_of(past, np.float64), bytes_of(lengths, np.int64), bytes_of(num_future, np.int64)),
+            *(address_of(tokens), address_of(positions), address_of(counts), *known),
+            *(num_lines, len(past), len(ahead.values) if ahead else 0, room),
         )
         if total < 0:
             raise ValueError("the lines are not packed, or are too long for the model")

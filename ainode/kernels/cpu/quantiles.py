@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ainode.kernels.cpu import InstructionSet, address_of, library
+from ainode.kernels.cpu import InstructionSet, address_of, bytes_of, library
 from ainode.series import Floats
 
 MAX_LEVELS = 64
@@ -28,10 +28,9 @@ class CompiledQuantiles:
         if num_levels != len(self._levels) or not centre.size == spread.size == num_lines:
             raise ValueError(f"expected {len(self._levels)} levels, and a centre and a spread for each line")
         output = np.empty((num_lines, len(wanted), num_patches * patch))
-        patches = np.ascontiguousarray(patches, np.float32)
-        centre, spread = np.ascontiguousarray(centre, np.float64), np.ascontiguousarray(spread, np.float64)
         self._function(
-            *map(address_of, (patches, output, centre, spread)),
+            *(bytes_of(patches, np.float32), address_of(output)),
+            *(bytes_of(centre, np.float64), bytes_of(spread, np.float64)),
             *(_places(self._levels, wanted), len(wanted), *patches.shape, self._squashed),
         )
         return output

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ainode.blocks import Lines
-from ainode.kernels.cpu import InstructionSet, address_of, library
+from ainode.kernels.cpu import InstructionSet, address_of, bytes_of, library
 from ainode.series import Floats
 
 
@@ -16,10 +16,11 @@ class CompiledStandardise:
         self._function = library(instructions).standardise
 
     def __call__(self, lines: Lines, ddof: int, epsilon: float) -> tuple[Floats, Floats, bool]:
-        values, lengths = np.ascontiguousarray(lines.values, np.float64), np.ascontiguousarray(lines.lengths, np.int64)
-        scaled, moments = np.empty(len(values)), np.empty((2, len(lengths), 1))
-        addresses = map(address_of, (values, lengths, scaled, moments))
-        num_unusual = self._function(*addresses, len(lengths), len(values), ddof, epsilon)
+        size, num_lines = len(lines.values), len(lines.lengths)
+        scaled, moments = np.empty(size), np.empty((2, num_lines, 1))
+        values, lengths = bytes_of(lines.values, np.float64), bytes_of(lines.lengths, np.int64)
+        outputs = address_of(scaled), address_of(moments)
+        num_unusual = self._function(values, lengths, *outputs, num_lines, size, ddof, epsilon)
         if num_unusual < 0:
             raise ValueError("the lines are not packed")
         return scaled, moments, not num_unusual

@@ -64,4 +64,4 @@ def _two_rounds(kernels: Kernels) -> Tensor:
             )
             outputs.append(run(random.standard_normal((lengths.sum(), 3 * spec.width), np.float32), spans)[0])
             num_past = lengths
-    return torch.cat(outputs)
+    return torch.cat([kernels.tensor(each) for each in outputs])

@@ -72,8 +72,6 @@ class Chronos2(Adaptable[Chronos2Row]):
     def prepare_block(self, tasks: TaskBlock) -> Chronos2Row:
         return Chronos2Row(tasks, self.config)
 
-    # Numpy's warnings are off in both halves of a step: a forecast that overflows is refused as not finite.
-    @np.errstate(all="ignore")
     def launch(self, rows: Sequence[Chronos2Row]) -> Callable[[], list[Floats]]:
         by_kind: dict[Kind, list[Chronos2Row]] = {}
         for row in rows:
@@ -108,11 +106,11 @@ class Chronos2(Adaptable[Chronos2Row]):
         first = self.network_for(rows, ~in_group)(lone.features, lone.spans)[0]
         groups = others.groups(num_variates[grouped])
         second = self.network_for(rows, in_group)(others.features, others.spans, groups)[0]
-        wait, in_second = download(torch.cat([first, second])), in_group.repeat(tokens.spans.num_wanted)
+        wait = download(torch.cat([self.kernels.tensor(first), self.kernels.tensor(second)]))
+        in_second = in_group.repeat(tokens.spans.num_wanted)
         order = np.where(in_second, len(first) + np.cumsum(in_second), np.cumsum(~in_second)) - 1
         return lambda: wait()[order]
 
-    @np.errstate(all="ignore")
     def _finish(self, rows: Sequence[Chronos2Row], batches: list[Batch], scale: Scale, output: Output) -> list[Floats]:
         config, line = self.config, 0
         results: dict[Chronos2Row, tuple[Floats, Paths | None]] = {}

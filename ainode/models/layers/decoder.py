@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ainode.blocks import Ints, Lines
-from ainode.kernels import Attention, AttentionSpec, Kernels
+from ainode.kernels import Attention, AttentionSpec, DeviceArray, Kernels
 from ainode.models.base import BlockModel
 from ainode.models.layers.decoder_batch import DecoderBatch, RowKind, spans_of
 from ainode.models.layers.decoder_config import DecoderConfig
@@ -24,7 +24,7 @@ from ainode.models.task import ModelInfo, Question, TaskBlock
 from ainode.series import Floats
 
 Output = NDArray[np.float32]
-Summarise = Callable[[Sequence[DecoderBatch], Sequence[NDArray[Any]]], tuple[Tensor, list[Tensor]]]
+Summarise = Callable[[Sequence[DecoderBatch], Sequence[NDArray[Any]]], tuple[DeviceArray, Sequence[DeviceArray]]]
 
 
 class Decoder(Adaptable[DecoderRow]):
@@ -71,7 +71,7 @@ class Decoder(Adaptable[DecoderRow]):
         """The first round's inputs. `history` is packed, and `seeds` has each line's `seed` option."""
 
     @abstractmethod
-    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> Tensor:
+    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> DeviceArray:
         """Start the device's work. The result has the outputs of all batches, one after another."""
 
     @abstractmethod
@@ -107,9 +107,6 @@ class Decoder(Adaptable[DecoderRow]):
         )
         return DecoderRow(tasks, rounds, self.count_tokens(tasks.series.history.lengths))
 
-    # Numpy's warnings are off in both halves of a step. With `revin=false` a value may be too large for float32,
-    # and its forecast is then refused as not finite.
-    @np.errstate(all="ignore")
     def launch(self, rows: Sequence[DecoderRow]) -> Callable[[], list[Floats]]:
         batches = self.begin(rows)
         wait = self.kernels.download(self.run(batches, self.summarise))
@@ -134,7 +131,7 @@ class Decoder(Adaptable[DecoderRow]):
 
     def summarise(
         self, batches: Sequence[DecoderBatch], extras: Sequence[NDArray[Any]] = ()
-    ) -> tuple[Tensor, list[Tensor]]:
+    ) -> tuple[DeviceArray, Sequence[DeviceArray]]:
         """Each line's summary, and `extras` on the device. They go there in one upload with the tokens."""
         tokens = join([batch.inputs.tokens for batch in batches])
         network = self.network_for(row for batch in batches for row in batch.rows)
@@ -148,7 +145,6 @@ class Decoder(Adaptable[DecoderRow]):
             for row, state in zip(batch.rows, own, strict=True):
                 row.state = state
 
-    @np.errstate(all="ignore")
     def _finish(self, rows: Sequence[DecoderRow], batches: list[DecoderBatch], output: Output) -> list[Floats]:
         forecasts, following, output = {}, [], output.ravel()
         for batch in batches:

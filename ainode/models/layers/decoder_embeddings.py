@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ainode.blocks import Ints, Lines, offsets_of, ranges
-from ainode.kernels import Spans
+from ainode.kernels import DeviceArray, Spans
 from ainode.models.layers.decoder import Decoder, Output, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
 from ainode.models.layers.decoder_row import Inputs
@@ -35,6 +34,7 @@ class DecoderEmbedder(Embedder):
         inputs = model.read(history, [None] * len(history), question.options["revin"])
         lengths = inputs.lengths
         positions = ranges(np.zeros_like(lengths), lengths)
+        vectors: DeviceArray
         if input_layer:
             vectors = model.embed(kernels.tensor(inputs.tokens))
         else:
@@ -69,7 +69,7 @@ class DecoderFromEmbeddings(Decoder):
         chosen = [own if asked is None else asked for asked, own in zip(seeds, given.seeds, strict=True)]
         return Inputs(given.vectors[given.known], lengths, given.scale, chosen)
 
-    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> Tensor:
+    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> DeviceArray:
         return self._model.run(batches, summarise)
 
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ainode.blocks import Bools, offsets_of
-from ainode.kernels import Kernels, PackedNetwork, Spans
+from ainode.kernels import DeviceArray, Kernels, PackedNetwork, Spans
 from ainode.kernels.linear import activate
 from ainode.kernels.low_rank import Factors, Update
 from ainode.kernels.updates import make_update, without_activation
@@ -33,7 +33,7 @@ from ainode.models.task import TaskBlock
 
 Run = tuple["LoraAdapter", int, int]
 """An adapter, and the start and stop of some neighbouring tokens that are its own."""
-NetworkCall = Callable[..., tuple[Tensor, list[Tensor]]]
+NetworkCall = Callable[..., tuple[DeviceArray, Sequence[DeviceArray]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Routing:
 
     def run(
         self, network: PackedNetwork, keys: Sequence[str], tokens: NDArray[Any], spans: Spans, *more: Any, **named: Any
-    ) -> tuple[Tensor, list[Tensor]]:
+    ) -> tuple[DeviceArray, Sequence[DeviceArray]]:
         """Call the network. `keys` has each sequence's adapter, or an empty string for the base."""
         groups = [(key, len(list(alike))) for key, alike in groupby(keys)]
         firsts = offsets_of(np.array([count for _, count in groups]))

@@ -77,12 +77,11 @@ class RolloutModel(BlockModel[RolloutRow]):
     def warm_up(self, state_bytes: int) -> None:
         self.network.warm_up(state_bytes)
 
-    # Numpy's warnings are off throughout: a forecast that overflows is refused as not finite.
+    # Numpy's warnings are off, as in a step: a forecast that overflows is refused as not finite.
     @np.errstate(all="ignore")
     def prepare_block(self, tasks: TaskBlock) -> RolloutRow:
         return RolloutRow(tasks, [self.begin(tasks.task(index)) for index in range(len(tasks))])
 
-    @np.errstate(all="ignore")
     def launch(self, rows: Sequence[RolloutRow]) -> Callable[[], list[Floats]]:
         feeds = [rollout.feed() for row in rows for rollout in row.rollouts]
         tokens, spans = join([feed.tokens for feed in feeds]), _join_spans([feed.spans for feed in feeds])
@@ -94,7 +93,6 @@ class RolloutModel(BlockModel[RolloutRow]):
         return lambda: _finish(rows, feeds, wait().astype(np.float64))
 
 
-@np.errstate(all="ignore")
 def _finish(rows: Sequence[RolloutRow], feeds: Sequence[Feed], output: Floats) -> list[Floats]:
     parts = np.split(output, np.cumsum([feed.spans.num_wanted.sum() for feed in feeds[:-1]], dtype=np.int64))
     results = (feed.finish(part) for feed, part in zip(feeds, parts, strict=True))

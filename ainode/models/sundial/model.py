@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ainode.blocks import Ints, Lines
-from ainode.kernels import Kernels
+from ainode.kernels import DeviceArray, Kernels
 from ainode.models.base import Checkpoint
 from ainode.models.layers.decoder import Decoder, Output, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
@@ -62,23 +62,23 @@ class Sundial(Decoder):
             scaled, scale = history.values, unit_scale(len(history))
         return Inputs(*self._tokens(scaled, history.lengths), scale, chosen)
 
-    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> Tensor:
+    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> DeviceArray:
         # The head takes one number of samples at a time, and the batches come sorted by it.
         groups = [list(group) for _, group in groupby(batches, lambda batch: batch.kind.num_samples)]
         draws = [self._noise(group) for group in groups]
         summaries, extras = summarise(batches, [array for draw in draws for array in draw if array is not None])
-        on_device, outputs = iter(extras), []
-        by_group = _divide(summaries, [sum([batch.num_lines for batch in group]) for group in groups])
-        for group, own, (_, index) in zip(groups, by_group, draws, strict=True):
+        on_device, outputs = map(self.kernels.tensor, extras), []
+        counts = [sum([batch.num_lines for batch in group]) for group in groups]
+        for own, (_, index) in zip(_divide(self.kernels.tensor(summaries), counts), draws, strict=True):
             noise = next(on_device) if index is None else next(on_device).index_select(0, next(on_device))
-            by_batch = _divide(self.flow(own, noise), [batch.num_lines for batch in group])
-            outputs += [samples.narrow(2, 0, batch.num_points) for batch, samples in zip(group, by_batch, strict=True)]
+            outputs.append(self.flow(own, noise))
         return outputs[0] if len(outputs) == 1 else torch.cat([each.flatten() for each in outputs])
 
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:
-        return batch.num_lines, batch.kind.num_samples, batch.num_points
+        return batch.num_lines, batch.kind.num_samples, self.config.round_length
 
     def predict(self, batch: DecoderBatch, output: Output) -> tuple[Floats, Inputs | None]:
+        output = output[..., : batch.num_points]
         lines = np.add.reduce(as_float64(output), axis=1, keepdims=True) / output.shape[1]
         if batch.kind.levels:
             lines = np.concatenate([lines, sample_quantiles(output, batch.kind.levels)], axis=1)
@@ -94,7 +94,7 @@ class Sundial(Decoder):
         for each in noise[: 1 + row.rounds.later_rounds]:
             (batch,) = self.begin([row])
             summary, (on_device,) = self.summarise([batch], [np.ascontiguousarray(each[None])])
-            samples = self.kernels.download(self.flow(summary, on_device))()
+            samples = self.kernels.download(self.flow(self.kernels.tensor(summary), self.kernels.tensor(on_device)))()
             rounds.append(batch.inputs.scale.undo(samples[0, :, : batch.num_points], hold_constant=False))
             self.advance([batch], [self._following(batch.inputs, samples) if batch.kind.continues else None])
             row.num_done += batch.num_points

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from ainode.blocks import Ints, Lines
-from ainode.kernels import Kernels
+from ainode.kernels import DeviceArray, Kernels
 from ainode.models.base import Checkpoint
 from ainode.models.layers.decoder import Decoder, Output, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
@@ -40,7 +39,7 @@ class TimerXL(Decoder):
         history = complete_histories(history, self.config.patch)
         return self._inputs(whole_patches(history, self.config.patch), revin)
 
-    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> Tensor:
+    def run(self, batches: Sequence[DecoderBatch], summarise: Summarise) -> DeviceArray:
         return summarise(batches, ())[0]
 
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:

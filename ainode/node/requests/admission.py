@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -96,14 +96,15 @@ class Admission:
         self._by_client: dict[str, Tally] = {}
         self._by_model: dict[str, dict[str, Tally]] = {}
 
-    def admit(self, ticket: Ticket, timeout_s: float, series_s: float) -> None:
-        """`series_s` is how long the model has lately taken for each series."""
+    def admit(self, ticket: Ticket, timeout_s: float, series_s: Callable[[str], float]) -> None:
+        """`series_s` says how long a model has lately taken for each series."""
         own = self._by_client.get(ticket.client) or Tally()
         if own.num_requests >= _CLIENT_SHARE * (self._max_requests - self.num_requests):
             raise Overloaded(f"The node is busy: {self.num_requests} requests are waiting. Try again shortly.")
         self._check_bytes(own, ticket.num_bytes)
         # Work that would expire in the queue is refused now, so that the device's time goes to answers that arrive.
-        if self.num_requests > 2 and (wait_s := series_s * self._series_ahead(ticket)) > _DEADLINE_SHARE * timeout_s:
+        wait_s = series_s(ticket.model) * self._series_ahead(ticket) if self.num_requests > 2 else 0
+        if wait_s > _DEADLINE_SHARE * timeout_s:
             raise Overloaded(f"The node is busy: the wait of about {wait_s:.1f} s is too long for this deadline.")
         self._count(ticket, 1)
 
@@ -160,7 +161,7 @@ class Admission:
 
 
 def _add(tallies: dict[str, Tally], client: str, num_requests: int, num_series: int, num_bytes: int) -> None:
-    tally = tallies.setdefault(client, Tally())
+    tally = tallies[client] = tallies.get(client) or Tally()
     tally.num_requests += num_requests
     tally.num_series += num_series
     tally.num_bytes += num_bytes

@@ -46,8 +46,8 @@ class Call:
     _unstarted: Ints
 
     def __init__(self, request: ForecastRequest, router: Router, work: SharedWork, on_end: Callable[[Call], None]):
-        self.request = request
-        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.request, self._loop = request, asyncio.get_running_loop()
+        self.ended: asyncio.Future[None] = self._loop.create_future()
         self.error: AinodeError | None = None
         self._id, self._router, self._work, self._on_end = next(_ids), router, work, on_end
         self._waiting: dict[Listener, Work] = {}
@@ -62,7 +62,7 @@ class Call:
             return
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._expire, seconds)
+        self._timer = self._loop.call_later(seconds, self._expire, seconds)
 
     async def wait_for(self, work: Awaitable[T]) -> T:
         """The result of `work`, unless the call ends first."""
@@ -93,7 +93,7 @@ class Call:
             self._start_jobs()
             if self._chunks or self.ended.done():
                 break
-            self._news = asyncio.get_running_loop().create_future()
+            self._news = self._loop.create_future()
             await self._news
         chunks, self._chunks = self._chunks, []
         if self.error and not chunks:

@@ -66,7 +66,7 @@ class Intake:
                 check_together(request, self._settings, recipe is not None)
             timeout_s = self._timeout_s(request, bulk)
             ticket = Ticket(entry.id, request.client, len(request.series), num_bytes)
-            self._admission.admit(ticket, timeout_s, self._router.series_s(entry.id))
+            self._admission.admit(ticket, timeout_s, self._router.series_s)
         except AinodeError as error:
             self._metrics.count_error(error)
             raise
