@@ -3,7 +3,7 @@
 #include "tiles.h"
 
 // A band of tiles stays in the second-level cache while the panels stream past it.
-enum { BAND_BYTES = LANES * 24 * 1024, AHEAD = LANES == 16 ? 8192 : 2048, ROWS_PER_TASK = 4 };
+enum { BAND_BYTES = LANES * 24 * 1024, AHEAD = LANES == 16 ? 8192 : 2048, ROWS_PER_TASK = 2, FEWEST_TILES = 5 };
 
 typedef struct {
     const Linear *map;
@@ -11,6 +11,8 @@ typedef struct {
     float *y;
     int64_t rows, height, num_tiles, num_bands;
     int64_t stripes_bytes, tile_bytes;
+    Prefetch later;   // The weights of a later map. Its pace is 0 if there is none to fetch.
+    int64_t share;    // How many of their bytes fall to each tile of each panel.
     char *quantised;  // For each tile: its stripes and then, unless they are 8-bit, its rows' scales.
 } Call;
 
@@ -79,22 +81,23 @@ static void multiply(const void *argument, int64_t task, void *scratch) {
         int height = (int)min(call->height, call->rows - row);
         const char *x = call->quantised + (first + t) * call->tile_bytes, *end = x + call->stripes_bytes;
         if (tiles > 1) ahead.at = w + map->panel_bytes + map->panel_bytes / tiles * t;
+        Prefetch later = {call->later.at + (panel * tiles + t) * call->share, call->later.pace};
         Tile tile __attribute__((aligned(CACHE_LINE)));
         fetch_results(call, row, height, panel);
         if (map->bits == 8) {
-            WITH_ROWS(height, tile8, (const Group *)x, (const Group *)end, w, ahead, tile)
+            WITH_ROWS(height, tile8, (const Group *)x, (const Group *)end, w, ahead, later, tile)
         } else if (map->bits == 16 || t > 0) {
-            WITH_ROWS(height, tile16, 16, 0, x, end, map->bits == 16 ? w : scratch, NULL, ahead, tile)
+            WITH_ROWS(height, tile16, 16, 0, x, end, map->bits == 16 ? w : scratch, NULL, ahead, later, tile)
         } else if (tiles > 1) {
-            WITH_ROWS(height, tile16, 12, 1, x, end, w, scratch, ahead, tile)
+            WITH_ROWS(height, tile16, 12, 1, x, end, w, scratch, ahead, later, tile)
         } else {
-            WITH_ROWS(height, tile16, 12, 0, x, end, w, NULL, ahead, tile)
+            WITH_ROWS(height, tile16, 12, 0, x, end, w, NULL, ahead, later, tile)
         }
         finish(call, row, height, panel, tile);
     }
 }
 
-EXPORT int linear(const Linear *map, const float *x, const float *residual, float *y, int64_t rows, int threads) {
+int linear_before(const Linear *map, const Linear *later, const float *x, const float *residual, float *y, int64_t rows, int threads) {
     if (!rows) return 1;
     const int64_t inputs = map->padded_inputs, tiles = ceil_div(rows, TILE_ROWS);
     const int64_t stripes_bytes = TILE_ROWS * (map->bits == 8 ? inputs / GROUP * sizeof(Group) : inputs * sizeof(int16_t));
@@ -102,11 +105,20 @@ EXPORT int linear(const Linear *map, const float *x, const float *residual, floa
     char *quantised = aligned_alloc(CACHE_LINE, tiles * tile_bytes);
     if (!quantised) return 0;
 
-    Call call = {map, x, residual, y, rows, tile_height(rows), tiles, bands, stripes_bytes, tile_bytes, quantised};
+    Call call = {map, x, residual, y, rows, tile_height(rows), tiles, bands, stripes_bytes, tile_bytes, .quantised = quantised};
+    // With few tiles this product waits for memory itself, and with several bands the later one does not.
+    if (later && tiles >= FEWEST_TILES && bands == 1) {
+        call.share = later->num_panels * later->panel_bytes / (map->num_panels * tiles);
+        call.later = (Prefetch){later->panels, min(CACHE_LINE, ceil_div(call.share, LATER_LINES * inputs / 32))};
+    }
     Job first = {quantise_rows, &call, ceil_div(rows, ROWS_PER_TASK), 20 * rows * inputs, inputs * sizeof(float)};
     Job second = {multiply, &call, bands * map->num_panels, (rows + 4) * inputs * map->num_panels * PANEL};
     if (map->bits == 12 && tiles > 1) second.scratch_bytes = inputs * PANEL * sizeof(int16_t);
     int done = run_job(&first, threads) && run_job(&second, threads);
     free(quantised);
     return done;
+}
+
+EXPORT int linear(const Linear *map, const float *x, const float *residual, float *y, int64_t rows, int threads) {
+    return linear_before(map, NULL, x, residual, y, rows, threads);
 }

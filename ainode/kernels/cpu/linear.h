@@ -19,6 +19,9 @@ typedef struct {
 // `y` may be `residual`, and `x` too, since all of that is read before any result is written. They return 0 if there was no memory.
 EXPORT int linear(const Linear *map, const float *x, const float *residual, float *y, int64_t rows, int threads);
 EXPORT int sparse_linear(const Linear *map, const float *x, const float *residual, float *y, int64_t rows, int threads);
+// As `linear`. While its arithmetic leaves the memory idle, it fetches the weights of `later`, which may be null, into the
+// last-level cache. That is left out with AVX-512, whose faster products leave less idle.
+int linear_before(const Linear *map, const Linear *later, const float *x, const float *residual, float *y, int64_t rows, int threads);
 
 // The quantisation step that keeps a row of 16-bit inputs within the largest length and value. NaN if one is not finite.
 INLINE float step_for16(const Linear *map, Floats squares, Floats peak) {

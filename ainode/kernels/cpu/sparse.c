@@ -4,7 +4,7 @@
 #include "linear.h"
 
 // A line holds one input's weights for all columns of a panel.
-enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 4 };
+enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 2 };
 // The rows of a band go through a panel together, CHUNK inputs at a time, and meanwhile the next chunk is prefetched.
 enum { SMALLEST_BAND = 8, LARGEST_BAND = 48, CHUNK = 512, AHEAD = 24, PREFETCHES = 2 * LINE_BYTES / CACHE_LINE };
 

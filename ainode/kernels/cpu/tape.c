@@ -11,7 +11,7 @@ typedef struct {
     int64_t kind, x, other, y;  // `other` is a map's residual, or the tokens that may be blank.
     int64_t only_wanted;        // Whether `y` has a row for each wanted token, or else for each token.
     int64_t width, other_width, layer;
-    const void *constants[2];  // A map, a norm's scale and shift, or the vector for blank tokens.
+    const void *constants[2];  // A map and the one that it prefetches, a norm's scale and shift, or the vector for blank tokens.
     double eps;
 } Operation;
 
@@ -39,7 +39,7 @@ static int perform(const Pass *pass, const Operation *op) {
     float *y = buffer(pass, op->y);
     switch (op->kind) {
     case LINEAR:
-        return linear(op->constants[0], x, other, y, rows, pass->threads);
+        return linear_before(op->constants[0], op->constants[1], x, other, y, rows, pass->threads);
     case SPARSE_LINEAR:
         return sparse_linear(op->constants[0], x, other, y, rows, pass->threads);
     case ATTENTION:

@@ -51,6 +51,8 @@ class Tape:
         self._num_features, self._width, self._only_wanted = values[0].width, values[-1].width, values[-1].only_wanted
         self._last_layer = max(each.layer for each in values)
         self._constants = [each.constants for each in values]  # They own the memory that the operations point to.
+        for value, later in _prefetches(values).items():
+            value.constants = [*value.constants, *later.constants]
         names, self._floats_per_token = _assign_buffers(values)
         self._operations = (_Operation * (len(values) - 1))(*(_operation(each, names) for each in values[1:]))
         values[0].recorder.values.clear()  # That cycle would keep the weights alive until the next collection.
@@ -108,3 +110,18 @@ def _assign_buffers(values: Sequence[Value]) -> tuple[dict[Value | None, int], i
         free += [buffers[each] for each in ended]
     names: dict[Value | None, int] = {value: sum(widths[:buffer]) for value, buffer in buffers.items()}
     return names | {None: _NONE, values[0]: _INPUT, values[-1]: _OUTPUT}, sum(widths)
+
+
+def _prefetches(values: Sequence[Value]) -> dict[Value, Value]:
+    """For a dense product over all tokens, the largest product before the next such one.
+
+    That one is sparse or has few rows, so it would spend most of its time waiting for its weights.
+    """
+    chosen: dict[Value, Value] = {}
+    dense = None
+    for value in values:
+        if value.kind == "linear" and not value.only_wanted:
+            dense = value
+        elif dense and value.kind in ("linear", "sparse_linear"):
+            chosen[dense] = max(chosen.get(dense, value), value, key=lambda each: each.width * (each.x or each).width)
+    return chosen

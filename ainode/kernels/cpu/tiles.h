@@ -24,6 +24,14 @@ INLINE void prefetch_step(const int rows, const int step, Prefetch *ahead) {
     }
 }
 
+// A tile also fetches a few lines of a later map for every 32 inputs, unless `later->pace` is 0. See `linear_before`.
+enum { LATER_LINES = 2 };
+
+INLINE void prefetch_later(Prefetch *later) {
+    if (LANES > 8 || !later->pace) return;
+    UNROLL for (int line = 0; line < LATER_LINES; line++, later->at += later->pace) __builtin_prefetch(later->at, 0, 1);
+}
+
 // Three vectors hold four of 12-bit weights: their own in the upper bits, and the fourth's in the lowest four bits.
 INLINE Ints unpacked12(const char *three, const int index) {
     const ShortPairs *v = (const ShortPairs *)three;
@@ -32,9 +40,9 @@ INLINE Ints unpacked12(const char *three, const int index) {
 
 // The rows' scales follow their stripes, at `end`. With `keeps`, the weights are also written to `kept` in 16 bits.
 INLINE void tile16(const int rows, const int bits, const int keeps, const char *x, const char *end, const char *w, Ints *kept,
-                   Prefetch ahead, Tile out) {
+                   Prefetch ahead, Prefetch later, Tile out) {
     Ints sums[TILE_ROWS][2] = {0};
-    for (; x < end; x += STRIPE)
+    for (; x < end; x += STRIPE, prefetch_later(&later))
         ROLLED for (const char *at = x; at < x + CACHE_LINE; at += 8, w += 2 * STEP_BYTES * bits / 16)
             UNROLL for (int i = 0; i < 2; i++) {
                 Ints left = bits == 12 ? unpacked12(w, 2 * i) : ((const Ints *)w)[2 * i];
@@ -46,14 +54,14 @@ INLINE void tile16(const int rows, const int bits, const int keeps, const char *
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int c = 0; c < 2; c++) out[r][c] = to_floats(sums[r][c]) * ((const float *)end)[r];
 }
 
-INLINE void tile8(const int rows, const Group *x, const Group *end, const char *w, Prefetch ahead, Tile out) {
+INLINE void tile8(const int rows, const Group *x, const Group *end, const char *w, Prefetch ahead, Prefetch later, Tile out) {
     enum { RUN = WIDE_SUMS ? BLOCKS : 1 };  // The blocks that share a sum.
     UNROLL for (int r = 0; r < rows; r++) out[r][0] = out[r][1] = splat(0);
     for (; x < end; x += TILE_ROWS)
         ROLLED for (int first = 0; first < BLOCKS; first += RUN) {
             Ints sums[TILE_ROWS][2];
             UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = x[r].starts[first] + (Ints){0};
-            ROLLED for (int block = first; block < first + RUN; block++)
+            ROLLED for (int block = first; block < first + RUN; block++, prefetch_later(&later))
                 ROLLED for (const char *at = (const char *)x->inputs[0][block], *stop = at + GROUP; at < stop; at += 2 * sizeof *x->inputs)
                     UNROLL for (int i = 0; i < 2; i++, w += STEP_BYTES) {
                         Ints left = ((const Ints *)w)[0], right = ((const Ints *)w)[1];
