@@ -120,14 +120,19 @@ static void attend(const void *argument, int64_t task, void *scratch) {
 
     const int64_t first = call->only_wanted ? span->length - span->num_wanted : 0;
     float *out = call->out + ((call->only_wanted ? span->wanted_start : span->start) - first) * width + head * dim;
+    // A head's inputs lie too far apart for the hardware prefetcher, so those of the next task are fetched during this one.
+    const float *next = head + 1 < layout->num_heads ? qkv + 3 * span->start * width + dim : call->qkv + 3 * (span->start + span->length) * width;
     for (int64_t q = first, most = tile_height(span->length - first); q < span->length; q += most) {
         int height = (int)min(most, span->length - q);
         int64_t visible = layout->causal ? span->num_past + q + height : num_keys;
         float sums[TILE_ROWS];
         for (int r = 0; r < height; r++) rotate(layout, span->start + q + r, qkv + 3 * (span->start + q + r) * width, rows + r * padded_dim);
         for (int64_t k = 0; k < visible; k += PANEL) WITH_ROWS(height, product, rows, padded_dim, keys + k * padded_dim, dim, scores + k, padded_keys)
-        for (int r = 0; r < height; r++)
+        for (int r = 0; r < height; r++) {
+            for (int part = 0; part < 3; part++) prefetch_floats(next + (3 * (q + r) + part) * width, dim);
+            prefetch_floats(out + (q + r) * width, dim);
             sums[r] = softmax_weights(scores + r * padded_keys, layout->causal ? span->num_past + q + r + 1 : num_keys, visible, layout->scale);
+        }
         for (int64_t j = 0; j < dim; j += PANEL) WITH_ROWS(height, product, scores, padded_keys, values + j * padded_keys, visible, rows + j, padded_dim)
         for (int r = 0; r < height; r++) {
             float factor = 1 / sums[r];

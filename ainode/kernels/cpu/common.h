@@ -32,5 +32,10 @@ INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// Into the second-level cache. Any address will do, since a prefetch never faults.
+INLINE void prefetch_floats(const float *at, int64_t count) {
+    ROLLED for (int64_t k = 0; k < count; k += CACHE_LINE / sizeof(float)) __builtin_prefetch(at + k, 0, 2);
+}
+
 // Splits rows into tiles of about equal height. A last tile of few rows would have too few independent sums to run fast.
 INLINE int64_t tile_height(int64_t rows) { return rows ? ceil_div(rows, ceil_div(rows, TILE_ROWS)) : 1; }

@@ -29,6 +29,7 @@ static void quantise_rows(const void *argument, int64_t task, void *scratch) {
             norm = 1;
         }
         for (int64_t k = 0; map->bits < 16 && k < map->padded_inputs; k += GROUP) {
+            prefetch_floats(call->x + (r + 1) * map->inputs + k, GROUP);
             rotate(row + k);
             if (map->bits == 8) quantise8(map, row + k, norm, (Group *)tile + k / GROUP * TILE_ROWS + place);
         }

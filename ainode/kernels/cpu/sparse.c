@@ -4,7 +4,7 @@
 #include "linear.h"
 
 // A line holds one input's weights for all columns of a panel.
-enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 2 };
+enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 2, SCAN_AHEAD = 512 };
 // The rows of a band go through a panel together, CHUNK inputs at a time, and meanwhile the next chunk is prefetched.
 enum { SMALLEST_BAND = 8, LARGEST_BAND = 48, CHUNK = 512, AHEAD = 24, PREFETCHES = 2 * LINE_BYTES / CACHE_LINE };
 
@@ -37,6 +37,7 @@ static int64_t find_inputs(const Linear *map, const float *x, uint32_t *places, 
     int64_t count = 0;
     for (int64_t k = 0, inputs = map->inputs; k < inputs; k += 64) {
         uint64_t found = 0;
+        prefetch_floats(x + k + SCAN_AHEAD, 64);
         UNROLL for (int i = 0; i < 64; i += LANES)
             found |= nonzero_lanes(k + 64 <= inputs ? load(x + k + i) : load_first(x + k + i, inputs - k - i)) << i;
         for (; found; found &= found - 1) {
