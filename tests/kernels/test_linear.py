@@ -6,9 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ainode.kernels import cpu
 from ainode.kernels.cpu.linear import IntegerLinear, integer_linear
 from ainode.kernels.cpu.norm import CompiledLayerNorm
-from ainode.kernels.cpu.packing import PackedWeights
+from ainode.kernels.cpu.packing import PackedWeights, pack
 from ainode.kernels.linear import Dense, UsualInputs, plain_layer_norm
 from ainode.kernels.probe import TOLERANCE, candidates
 from tests.support.linear import ERROR, by_definition, parallel_rows, random_dense, with_usual_inputs
@@ -174,3 +175,11 @@ def test_the_compiled_layer_norm_agrees_with_the_plain_one(instructions, runs, r
     )
     with pytest.raises(ValueError, match="expected float32"):
         compiled(x, scale, shift[:, 1:], 1e-5)
+
+
+def test_errors_that_are_passed_on_never_make_a_lane_too_long_for_its_16_bit_sum():
+    dense, _ = with_usual_inputs(1600, 512)
+    packed = pack(dense, 8, cpu.AVX2)
+    groups = packed.tensors["panels"].view(-1, 8 * 8 * 64 + 64)[:, :-64].float() - cpu.AVX2.weight_offset
+    lengths = groups.reshape(-1, 8, 32, 2).square().sum(dim=(1, 3)).sqrt()
+    assert 0.98 * 2**15 < lengths.max() * (packed.values["max_length"] + 2) < 2**15

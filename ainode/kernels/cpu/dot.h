@@ -31,7 +31,7 @@ INLINE Ints dot8(Ints sums, Ints weights, const char *x) {
 
 INLINE void step16(Ints *a, Ints *b, Ints left, Ints right, const char *x) { *a = dot16(*a, left, x), *b = dot16(*b, right, x); }
 INLINE void step8(Ints *a, Ints *b, Ints left, Ints right, const char *x) { *a = dot8(*a, left, x), *b = dot8(*b, right, x); }
-INLINE Ints widened(Ints sums, const char *multipliers) { return sums; }
+INLINE Ints widened(Ints sums, int32_t multipliers) { return sums; }
 #else
 // In assembly, since compilers reorder the additions and then run out of registers.
 #define STEP(name, code)                                                            \
@@ -48,7 +48,7 @@ enum { WIDE_SUMS = 1, WEIGHT_OFFSET = 128 };
 #define FUSED(instruction) instruction " %[inputs], %[left], %[a]\n" instruction " %[inputs], %[right], %[b]"
 STEP(step16, FUSED("vpdpwssd"))
 STEP(step8, FUSED("vpdpbusd"))
-INLINE Ints widened(Ints sums, const char *multipliers) { return sums; }
+INLINE Ints widened(Ints sums, int32_t multipliers) { return sums; }
 #else
 enum { WIDE_SUMS = 0, WEIGHT_OFFSET = 96 };
 
@@ -58,12 +58,12 @@ enum { WIDE_SUMS = 0, WEIGHT_OFFSET = 96 };
 STEP(step16, APART("vpmaddwd", "vpaddd"))
 STEP(step8, APART("vpmaddubsw", "vpaddw"))
 
-// Adds each lane's two 16-bit sums, each times the scale of its own weights.
-INLINE Ints widened(Ints sums, const char *multipliers) {
+// Adds each lane's two 16-bit sums, each times its own 16-bit multiplier.
+INLINE Ints widened(Ints sums, int32_t multipliers) {
 #if LANES == 16
-    return (Ints)_mm512_madd_epi16((__m512i)sums, (__m512i) * (const Ints *)multipliers);
+    return (Ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi32(multipliers));
 #else
-    return (Ints)_mm256_madd_epi16((__m256i)sums, (__m256i) * (const Ints *)multipliers);
+    return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi32(multipliers));
 #endif
 }
 #endif

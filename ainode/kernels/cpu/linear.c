@@ -102,7 +102,7 @@ int linear_before(const Linear *map, const Linear *later, const float *x, const 
     if (!rows) return 1;
     const int64_t inputs = map->padded_inputs, tiles = ceil_div(rows, TILE_ROWS);
     const int64_t stripes_bytes = TILE_ROWS * (map->bits == 8 ? inputs / GROUP * sizeof(Group) : inputs * sizeof(int16_t));
-    const int64_t tile_bytes = stripes_bytes + CACHE_LINE, bands = min(tiles, ceil_div(tiles * tile_bytes, BAND_BYTES));
+    const int64_t tile_bytes = round_up(stripes_bytes, CACHE_LINE) + CACHE_LINE, bands = min(tiles, ceil_div(tiles * tile_bytes, BAND_BYTES));
     char *quantised = aligned_alloc(CACHE_LINE, tiles * tile_bytes);
     if (!quantised) return 0;
 

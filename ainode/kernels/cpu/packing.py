@@ -7,7 +7,7 @@ length, not only by their largest entry, and no input can overflow or saturate a
 - 16 bits: a whole row and column have lengths whose product is under 2^31. That leaves about as many digits as float16.
 - 12 bits: the same arithmetic, on weights that take a quarter less memory. It speeds up products of few rows.
 - 8 bits: VNNI and NEON sum 256 inputs in 32 bits. The other processors sum 32 inputs in two lanes of 16 bits, and each
-  lane's weights have a scale of their own.
+  lane's inputs have a scale of their own.
 - Sparse: the same 16 bits, stored input by input, so that those of an input that is zero need not be read.
 
 `balancing.py` first makes the weights and inputs easier to round.
@@ -31,8 +31,10 @@ from ainode.kernels.cpu.rounding import round_in_turn
 from ainode.kernels.linear import Dense
 
 _ACTIVATIONS = (None, "relu", "silu", "swiglu")
-# Rounding adds at most sqrt(16) / 2 to the length of a lane: (154 + 2) * (208 + 2) < 2^15.
-_WEIGHT_LANE_LENGTH, _INPUT_LANE_LENGTH = 154, 208
+# Rounding adds at most sqrt(16) / 2 to the length of a lane: (168 + 2) * (190 + 2) < 2^15.
+_WEIGHT_LANE_LENGTH, _INPUT_LANE_LENGTH = 168, 190
+_BLOCKS = 8
+"""In a group, as in quantise.h."""
 _TINY = 1e-30
 _HUGE_PAGE = 2**21
 
@@ -113,7 +115,7 @@ def _in_panels(matrix: Tensor, panel: int, gated: bool) -> Tensor:
     return parts.transpose(0, 1).flatten(1, 2)
 
 
-def _steps(vectors: Tensor, max_length: float, max_integer: int) -> Tensor:
+def _steps(vectors: Tensor, max_length: float, max_integer: float) -> Tensor:
     """The quantisation step that keeps each vector along the last axis within the largest value and length."""
     lengths, peaks = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True), vectors.abs().amax(dim=-1, keepdim=True)
     return torch.maximum(lengths / max_length, peaks / max_integer).clamp(min=_TINY)
@@ -149,25 +151,23 @@ def _in_lanes(columns: Tensor) -> Tensor:
 
 
 def _pack8(columns: Tensor, instructions: InstructionSet, in_turn: bool) -> tuple[Tensor, Tensor, float]:
-    """[panels, blocks, bytes]. A step has two weights of both lanes of each column.
+    """[panels, groups, bytes]. A step has two weights of both lanes of each column.
 
-    Without wide sums, each block's steps are followed by its lanes' scales, as 16-bit multiples of their column's.
+    Without wide sums, each group's steps are followed by its scale in each column.
     """
-    lanes, panel, largest = _in_lanes(columns), columns.shape[1], instructions.weight_offset - 1
-    if instructions.wide_sums:
-        scales = _steps(columns, math.inf, 127).view(-1, 1, 1, 1)
-    else:
-        scales = _steps(lanes, _WEIGHT_LANE_LENGTH, largest).amax(dim=(1, 2), keepdim=True) / 2**14
+    lanes, panel, wide = _in_lanes(columns), columns.shape[1], instructions.wide_sums
+    largest, max_length = (127, math.inf) if wide else (instructions.weight_offset - 1, _WEIGHT_LANE_LENGTH)
+    by_group = _steps(lanes, max_length, largest).view(len(lanes), -1, 2 * _BLOCKS).amax(dim=2)
+    scales = by_group.amax(dim=1, keepdim=True)
+    steps = (scales.expand_as(by_group) if wide else by_group).repeat_interleave(_BLOCKS, dim=1)[:, :, None, None]
 
-    def rounded(some: Tensor) -> tuple[Tensor, Tensor]:
-        steps = (
-            scales if instructions.wide_sums else (_steps(some, _WEIGHT_LANE_LENGTH, largest) / scales).ceil() * scales
-        )
-        return (some / steps).round_().clamp_(-127, 127), steps
+    def rounded(some: Tensor) -> Tensor:
+        # The errors that `round_in_turn` passes on may have made a lane a little too long.
+        return (some / _steps(some, max_length, math.inf).clamp(min=1)).round_().clamp_(-largest, largest)
 
-    integers, steps = round_in_turn(lanes, rounded) if in_turn else rounded(lanes)
+    integers = round_in_turn(lanes, steps, rounded) if in_turn else rounded(lanes / steps)
     pairs = (integers + instructions.weight_offset).to(torch.int16).to(torch.uint8).view(torch.int16)
-    parts = [torch.unflatten(pairs, 0, (-1, panel)).permute(0, 2, 4, 1, 3)]
-    if not instructions.wide_sums:
-        parts.append(torch.unflatten((steps / scales).round().to(torch.int16), 0, (-1, panel)).transpose(1, 2))
-    return torch.cat([each.flatten(2) for each in parts], dim=2).view(torch.uint8), scales, _INPUT_LANE_LENGTH
+    parts = [pairs.view(-1, panel, by_group.shape[1], _BLOCKS, 2, 8).permute(0, 2, 3, 5, 1, 4).flatten(2)]
+    if not wide:
+        parts.append((by_group / scales).view(len(columns), panel, -1).transpose(1, 2).contiguous().view(torch.int16))
+    return torch.cat(parts, dim=2).view(torch.uint8), scales, _INPUT_LANE_LENGTH

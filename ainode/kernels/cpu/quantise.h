@@ -8,13 +8,16 @@
 // each 16-bit row, or a `Group` of each 8-bit row.
 enum { STRIPE = TILE_ROWS * CACHE_LINE };
 // Inputs are rotated, and quantised to 8 bits, in groups. A group is read as a square of 16 by 16. Each two
-// neighbouring columns of that square are a block, which has a scale of its own unless there are WIDE_SUMS.
+// neighbouring columns of that square are a block. Unless there are WIDE_SUMS, each column has a step of its own.
 enum { GROUP = 256, SIDE = 16, BLOCKS = SIDE / 2, BLOCK_STEPS = SIDE / 2 };
+// Those steps are whole multiples of the group's scale. A group's 16 sums, each times this, still fit in 32 bits.
+enum { MAX_MULTIPLIER = 2048 };
 
 typedef struct {
     int8_t inputs[BLOCK_STEPS][BLOCKS][4];
-    int32_t starts[BLOCKS];  // What the sums start from, which cancels the WEIGHT_OFFSET.
-    float scales[BLOCKS];
+    int32_t starts[BLOCKS];       // What the sums start from, which cancels the WEIGHT_OFFSET.
+    int32_t multipliers[BLOCKS];  // Two of 16 bits for each block.
+    float scale;
 } Group;
 
 // Writes the row, centred and times the gains, and returns the factor that completes its norm.
@@ -95,14 +98,15 @@ static void quantise8(const Linear *map, const float *group, float norm, Group *
         }
         Floats step = peak * (1 / 127.f), by_length = __builtin_elementwise_sqrt(squares) * (1 / (float)map->max_length);
         if (!WIDE_SUMS) step = larger(step, larger(by_length, pair_peak * (1 / max_pair)));
-        steps[c] = larger(step, SWAPPED(step, 1)) + 1e-30f, checks += 0 * squares;
+        steps[c] = step + 1e-30f, checks += 0 * squares;
     }
     float widest = max_lanes(larger(steps[0], steps[SIDE / LANES - 1]));
-    norm += sum_lanes(checks);
+    float unit = WIDE_SUMS ? widest : widest / MAX_MULTIPLIER;
+    out->scale = unit * (norm + sum_lanes(checks));
 
     int32_t total = 0;
     UNROLL for (int c = 0; c < SIDE / LANES; c++) {
-        Floats step = WIDE_SUMS ? splat(widest) : steps[c], factor = 1 / step;
+        Floats multipliers = WIDE_SUMS ? splat(1) : __builtin_elementwise_ceil(steps[c] / unit), factor = 1 / (multipliers * unit);
         Ints sums = {0};
         UNROLL for (int i = 0; i < BLOCK_STEPS; i++) {
             Ints a = rounded(load(group + 2 * i * SIDE + c * LANES) * factor);
@@ -112,7 +116,7 @@ static void quantise8(const Linear *map, const float *group, float norm, Group *
         }
         if (WIDE_SUMS) total += __builtin_reduce_add(sums);
         else ((Shorts *)out->starts)[c] = __builtin_convertvector(sums * -WEIGHT_OFFSET, Shorts);  // These may wrap around.
-        UNROLL for (int i = 0; i < LANES / 2; i++) out->scales[c * LANES / 2 + i] = (step * norm)[2 * i];
+        if (!WIDE_SUMS) ((Shorts *)out->multipliers)[c] = __builtin_convertvector(rounded(multipliers), Shorts);
     }
     if (WIDE_SUMS) out->starts[0] = total * -WEIGHT_OFFSET;
 }

@@ -12,26 +12,25 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Rounder = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""Takes the weights of some blocks, and gives their whole numbers and the steps that those count."""
+Rounder = Callable[[Tensor], Tensor]
+"""Takes the weights of some blocks, in units of their steps, and gives whole numbers."""
 
 _DAMPING = 0.03
 """Every direction is taken to hold at least this share of the inputs' mean variance."""
 
 
-def round_in_turn(weights: Tensor, rounded: Rounder) -> tuple[Tensor, Tensor]:
-    """What `rounded` gives, for [outputs, blocks, ...], but with each block's error passed on to the later ones."""
+def round_in_turn(weights: Tensor, steps: Tensor, rounded: Rounder) -> Tensor:
+    """`rounded(weights / steps)`, for [outputs, blocks, ...], with each block's error passed on to later ones."""
     # In float64 the order of a sum hardly ever tips a rounding, so the weights do not depend on the number of threads.
     flat = weights.flatten(1).double()
     size, covariance = flat.shape[1] // weights.shape[1], flat.T @ flat
     covariance.diagonal().add_(_DAMPING * covariance.diagonal().mean() + 1e-60)
     factor = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(covariance)), upper=True)
     parts = []
-    for start in range(0, flat.shape[1], size):
-        own, later = slice(start, start + size), slice(start + size, None)
-        integers, steps = rounded(flat[:, own].float().view(weights[:, :1].shape))
+    for block, step in enumerate(steps.split(1, dim=1)):
+        own, later = slice(block * size, (block + 1) * size), slice((block + 1) * size, None)
+        integers = rounded(flat[:, own].float().view(weights[:, :1].shape) / step)
         spread = torch.linalg.solve_triangular(factor[own, own], factor[own, later], upper=True)
-        flat[:, later].addmm_(flat[:, own] - (integers * steps).flatten(1), spread, alpha=-1)
-        parts.append((integers, steps))
-    all_integers, all_steps = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
-    return all_integers, all_steps
+        flat[:, later].addmm_(flat[:, own] - (integers * step).flatten(1), spread, alpha=-1)
+        parts.append(integers)
+    return torch.cat(parts, dim=1)

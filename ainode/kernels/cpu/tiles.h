@@ -56,10 +56,13 @@ INLINE void tile16(const int rows, const int bits, const int keeps, const char *
 
 INLINE void tile8(const int rows, const Group *x, const Group *end, const char *w, Prefetch ahead, Prefetch later, Tile out) {
     enum { RUN = WIDE_SUMS ? BLOCKS : 1 };  // The blocks that share a sum.
+    // Volatile keeps the totals and the results in memory, and the sums in registers.
+    volatile Ints totals[TILE_ROWS][2] __attribute__((aligned(CACHE_LINE)));
     UNROLL for (int r = 0; r < rows; r++) out[r][0] = out[r][1] = splat(0);
-    for (; x < end; x += TILE_ROWS)
+    for (; x < end; x += TILE_ROWS) {
+        Ints sums[TILE_ROWS][2];
+        UNROLL for (int r = 0; r < rows * !WIDE_SUMS; r++) totals[r][0] = (Ints){0}, totals[r][1] = (Ints){0};
         ROLLED for (int first = 0; first < BLOCKS; first += RUN) {
-            Ints sums[TILE_ROWS][2];
             UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = x[r].starts[first] + (Ints){0};
             ROLLED for (int block = first; block < first + RUN; block++, prefetch_later(&later))
                 ROLLED for (const char *at = (const char *)x->inputs[0][block], *stop = at + GROUP; at < stop; at += 2 * sizeof *x->inputs)
@@ -69,11 +72,17 @@ INLINE void tile8(const int rows, const Group *x, const Group *end, const char *
                         UNROLL for (int r = 0; r < rows; r++)
                             step8(&sums[r][0], &sums[r][1], left, right, at + r * sizeof(Group) + i * sizeof *x->inputs);
                     }
-            UNROLL for (int r = 0; r < rows; r++) {
-                float scale = x[r].scales[first];
-                UNROLL for (int c = 0; c < 2; c++)  // Volatile keeps these in memory, and the sums in registers.
-                    *(volatile Floats *)&out[r][c] += to_floats(widened(sums[r][c], w + c * sizeof(Ints))) * scale;
+            UNROLL for (int r = 0; r < rows * !WIDE_SUMS; r++) {
+                const int32_t multipliers = x[r].multipliers[first];
+                UNROLL for (int c = 0; c < 2; c++) totals[r][c] += widened(sums[r][c], multipliers);
             }
-            if (!WIDE_SUMS) w += STEP_BYTES, prefetch_step(1, 0, &ahead);
         }
+        const Floats *steps = (const Floats *)w;
+        UNROLL for (int r = 0; r < rows; r++) {
+            const float scale = x[r].scale;
+            UNROLL for (int c = 0; c < 2; c++)
+                *(volatile Floats *)&out[r][c] += (WIDE_SUMS ? to_floats(sums[r][c]) : to_floats(totals[r][c]) * steps[c]) * scale;
+        }
+        if (!WIDE_SUMS) w += STEP_BYTES, prefetch_step(1, 0, &ahead);
+    }
 }
