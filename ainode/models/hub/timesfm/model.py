@@ -60,6 +60,10 @@ class TimesFm(Model[TimesFmRow]):
             kernels,
             stored_as=lambda name: name.replace("mlp.fc1", "mlp.ff0").replace("mlp.fc2", "mlp.ff1"),
         )
+        # Only the newest patch's output is read. Its results are broadcast over the others, which are then ignored.
+        last = self.network.model.layers[-1]
+        for module in last.self_attn.o_proj, last.mlp:
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
 
     def prepare(self, task: Task) -> TimesFmRow:
         return TimesFmRow(task, self.config.patch_length, 1 + self.config.force_flip_invariance)
