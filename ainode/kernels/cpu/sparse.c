@@ -6,7 +6,7 @@
 // A line holds one input's weights for all columns of a panel.
 enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 2, SCAN_AHEAD = 512 };
 // The rows of a band go through a panel together, CHUNK inputs at a time, and meanwhile the next chunk is prefetched.
-enum { SMALLEST_BAND = 8, LARGEST_BAND = 48, CHUNK = 512, AHEAD = 24, PREFETCHES = 2 * LINE_BYTES / CACHE_LINE };
+enum { SMALLEST_BAND = 8, LARGEST_BAND = 48, CHUNK = 512, SMALL_CHUNK = 128, AHEAD = 24, PREFETCHES = 2 * LINE_BYTES / CACHE_LINE };
 
 // Two inputs that are not zero, and where their lines are in a panel.
 typedef struct {
@@ -109,8 +109,9 @@ static void multiply(const void *argument, int64_t task, void *scratch) {
     memset(totals, 0, rows * sizeof *totals);
     for (int64_t r = 0; r < rows; r++) next[r] = row_at(call, first + r)->pairs, num_pairs += row_at(call, first + r)->num_pairs;
 
-    // Later bands find the panel in the cache, and chunks would only shorten their loops.
-    const int64_t chunk = band ? map->inputs : CHUNK;
+    // Later bands find the panel in the cache, and chunks would only shorten their loops. But if over a quarter of the
+    // inputs are not zero, the rows share enough lines to gain from chunks that fit in the first-level cache.
+    const int64_t chunk = 8 * num_pairs > rows * map->inputs ? SMALL_CHUNK : band ? map->inputs : CHUNK;
     // If the rows read much of the panel between them, all of it comes sooner from memory than those scattered lines.
     const int64_t pace = !band && 2 * num_pairs >= map->inputs ? ceil_div(map->panel_bytes, PREFETCHES * num_pairs) : 0;
     for (int64_t k = 0; k < map->inputs; k += chunk)
