@@ -94,7 +94,7 @@ class Kernels:
         """`num_cached_layers` is how many layers keep KV state. `grouped` says whether any call will have groups."""
         return PackedNetwork(self, network, spec, Slab(num_cached_layers, spec.width, self.device), num_features)
 
-    def rowwise(self, function: Callable[..., Tensor]) -> Rowwise:
+    def rowwise(self, function: Callable[..., Any]) -> Rowwise:
         return Rowwise(function, self.stepping)
 
 
@@ -141,19 +141,20 @@ class PackedNetwork:
 
 
 class Rowwise:
-    """A function whose arguments and result are tensors with one independent row for each leading index."""
+    """A function whose arguments and result are on the device, with one independent row for each leading index."""
 
     def __init__(
-        self, function: Callable[..., Tensor], stepping: Callable[[], AbstractContextManager[None]] = nullcontext
+        self, function: Callable[..., Any], stepping: Callable[[], AbstractContextManager[None]] = nullcontext
     ) -> None:
         self._function, self._stepping = function, stepping
 
     def warm_up(self, *example: Tensor) -> None:
         """On a GPU, capture graphs for rows like these: float tensors on the device, whose first axis has length 1."""
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Any) -> DeviceArray:
         with self._stepping():
-            return self._function(*inputs)
+            output: DeviceArray = self._function(*inputs)
+        return output
 
 
 def plain_kernels(device: torch.device | str = "cpu") -> Kernels:

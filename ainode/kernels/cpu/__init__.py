@@ -58,7 +58,7 @@ def library(instructions: InstructionSet) -> ctypes.CDLL:
     loaded.linear.argtypes = loaded.sparse_linear.argtypes = [pointer, pointer, pointer, pointer, count, ctypes.c_int]
     loaded.low_rank.argtypes = [pointer, pointer, pointer, count, count, ctypes.c_int]
     loaded.layer_norm.argtypes = [*[pointer] * 4, *[count] * 4, ctypes.c_float, ctypes.c_int]
-    loaded.flow_loop.argtypes = [pointer, count, *[pointer] * 4, *[count] * 3, ctypes.c_float, ctypes.c_int]
+    loaded.flow_head.argtypes = [*[pointer] * 4, count, count, ctypes.c_int]
     loaded.replay.argtypes = [pointer, count, count, *[pointer] * 4, count, count, ctypes.c_int]
     loaded.standardise.argtypes = [*[pointer] * 4, *[count] * 3, ctypes.c_double]
     loaded.cut_patches.argtypes = [*[pointer] * 9, *[count] * 4]

@@ -1,8 +1,22 @@
-// The sampling loop of a flow-matching head, in one call. `FlowHead.plain_loop` in models/sundial/flow.py is its reference.
+// A flow-matching head with its sampling loop, in one call. `FlowHead.plain` in models/sundial/flow.py is its reference.
 #include "linear.h"
 #include "norm.h"
 
 enum { ROWS_PER_TASK = 8 };
+
+typedef struct {
+    const Linear *modulate, *project, *read_out;
+    const Linear *const *loop;          // The two maps of each block, and then the one that feeds the result back.
+    const float *times, *project_bias;  // [steps, width] and [width]
+    int64_t num_blocks, num_steps;
+    double eps;
+} Head;
+
+typedef struct {
+    const float *times, *conditions;
+    float *contexts;  // [steps, lines, width]
+    int64_t lines, width;
+} Contexts;
 
 typedef struct {
     const float *modulations;  // This step's [lines, parts, width]: each block's shift, scale and gate, then a shift and a scale.
@@ -43,17 +57,36 @@ static int step(Call *call, const Linear *const *maps, float *hidden, int thread
     return run_job(&enter, threads) && linear(maps[0], call->normal, call->state, call->state, call->rows, threads);
 }
 
-// Adds each step's final norm to `total`, and overwrites `state`. `maps` has the two maps of each block, and then the one
-// that feeds the result back. Returns 0 if there was no memory.
-EXPORT int flow_loop(const Linear *const *maps, int64_t num_blocks, const float *modulations, const float *drift, float *state,
-                     float *total, int64_t num_steps, int64_t lines, int64_t num_samples, float eps, int threads) {
-    const int64_t width = maps[0]->inputs, rows = lines * num_samples, size = round_up(rows * width + 1, CACHE_LINE);
-    float *scratch = aligned_alloc(CACHE_LINE, 4 * size * sizeof(float));
-    if (!scratch) return 0;
-    Call call = {modulations, drift, state, total, scratch, scratch + size, scratch + 2 * size, num_blocks, num_samples, rows, width, eps};
-    int done = 1;
-    for (int64_t k = 0; done && k < num_steps; k++, call.modulations += lines * (3 * num_blocks + 2) * width)
-        done = step(&call, maps, scratch + 3 * size, threads);
-    free(scratch);
+// A task is one step of one line.
+static void make_context(const void *argument, int64_t task, void *scratch) {
+    const Contexts call = *(const Contexts *)argument;
+    const int64_t n = call.width;
+    const float *time = call.times + task / call.lines * n, *condition = call.conditions + task % call.lines * n;
+    for (int64_t k = 0; k < n; k += LANES)
+        store_first(call.contexts + task * n + k, silu(load_first(time + k, n - k) + load_first(condition + k, n - k)), n - k);
+}
+
+// `conditions` is [lines, width], and `noise` and `samples` are [lines * num_samples, points]. Returns 0 if there was no memory.
+EXPORT int flow_head(const Head *head, const float *conditions, const float *noise, float *samples, int64_t lines,
+                     int64_t num_samples, int threads) {
+    const int64_t width = head->project->outputs, rows = lines * num_samples, size = round_up(rows * width + 1, CACHE_LINE);
+    const int64_t num_contexts = head->num_steps * lines, contexts_size = round_up(num_contexts * width, CACHE_LINE);
+    const int64_t parts = 3 * head->num_blocks + 2;
+    float *memory = aligned_alloc(CACHE_LINE, (7 * size + (1 + parts) * contexts_size) * sizeof(float));
+    if (!memory) return 0;
+    float *drift = memory, *state = drift + size, *total = state + size, *hidden = total + size, *work = hidden + size;
+    float *contexts = work + 3 * size, *modulations = contexts + contexts_size;
+
+    const Contexts making = {head->times, conditions, contexts, lines, width};
+    const Job job = {make_context, &making, num_contexts, 20 * num_contexts * width};
+    int done = run_job(&job, threads) && linear(head->modulate, contexts, NULL, modulations, num_contexts, threads)
+        && linear(head->project, noise, NULL, drift, rows, threads);
+    for (int64_t at = 0; done && at < rows * width; at += width)
+        for (int64_t k = 0; k < width; k++) state[at + k] = drift[at + k] + head->project_bias[k], drift[at + k] /= head->num_steps, total[at + k] = 0;
+
+    Call call = {modulations, drift, state, total, work, work + size, work + 2 * size, head->num_blocks, num_samples, rows, width, head->eps};
+    for (int64_t k = 0; done && k < head->num_steps; k++, call.modulations += lines * parts * width) done = step(&call, head->loop, hidden, threads);
+    done = done && linear(head->read_out, total, NULL, samples, rows, threads);
+    free(memory);
     return done;
 }

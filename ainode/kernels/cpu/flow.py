@@ -1,46 +1,62 @@
-"""The compiled sampling loop of a flow-matching head. It keeps Python out of the loop's many small steps."""
+"""A flow-matching head as one compiled call. It keeps Python out of the sampling loop's many small steps."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ainode.kernels.cpu import checked, library
+from ainode.kernels.cpu import address_of, checked, library
 from ainode.kernels.cpu.linear import IntegerLinear
 from ainode.kernels.linear import Linear
 
 
-def compiled_flow_loop(maps: Sequence[Linear], eps: float) -> CompiledFlowLoop | None:
-    """None unless all maps run on the compiled kernels. They are the two of each block, and then the feedback."""
+class _Head(ctypes.Structure):
+    """`Head` in flow.c."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("modulate", "project", "read_out", "loop", "times", "project_bias")),
+        *((name, ctypes.c_int64) for name in ("num_blocks", "num_steps")),
+        ("eps", ctypes.c_double),
+    )
+
+
+def compiled_flow_head(maps: Sequence[Linear], times: Tensor, bias: Tensor, eps: float) -> CompiledFlowHead | None:
+    """None unless all maps run on the compiled kernels. They come in the order of `Head` in flow.c."""
     compiled = [each for each in maps if isinstance(each, IntegerLinear)]
-    return CompiledFlowLoop(compiled, eps) if len(compiled) == len(maps) else None
+    return CompiledFlowHead(compiled, times, bias, eps) if len(compiled) == len(maps) else None
 
 
-class CompiledFlowLoop:
-    """As `FlowHead.plain_loop`."""
+class CompiledFlowHead:
+    """As `FlowHead.plain`."""
 
-    def __init__(self, maps: Sequence[IntegerLinear], eps: float) -> None:
-        self._width, instructions = maps[0].inputs, maps[0].instructions
-        kinds = {(each.packed.values["kernel"], each.inputs, each.outputs, each.instructions) for each in maps}
-        if len(maps) % 2 == 0 or kinds != {("linear", self._width, self._width, instructions)}:
-            raise ValueError("expected an odd number of dense, square maps of one size")
-        self._function, self._eps, self._num_blocks = library(instructions).flow_loop, eps, len(maps) // 2
-        self._maps = maps  # They own the memory that the addresses point to.
-        self._addresses = (ctypes.c_void_p * len(maps))(*(each.address for each in maps))
+    def __init__(self, maps: Sequence[IntegerLinear], times: Tensor, bias: Tensor, eps: float) -> None:
+        self._points, self._width = points, width = maps[1].inputs, maps[1].outputs
+        num_blocks, instructions = (len(maps) - 3) // 2, maps[0].instructions
+        sizes = [(width, (3 * num_blocks + 2) * width), (points, width), (width, points)]
+        sizes += [(width, width)] * (2 * num_blocks + 1)
+        found = [(each.packed.values["kernel"], each.instructions, each.inputs, each.outputs) for each in maps]
+        if found != [("linear", instructions, *each) for each in sizes]:
+            raise ValueError("the maps do not fit together as a flow-matching head")
+        vectors = checked(times, len(times), width), checked(bias[None], 1, width)
+        loop = (ctypes.c_void_p * (len(maps) - 3))(*(each.address for each in maps[3:]))
+        self._owners = maps, vectors, loop  # Of the memory that the head points to.
+        addresses = *(each.address for each in maps[:3]), ctypes.addressof(loop), *(each.data_ptr() for each in vectors)
+        self._head = _Head(*addresses, num_blocks, len(times), eps)
+        self._function = library(instructions).flow_head
 
-    def __call__(self, modulations: Tensor, state: Tensor, drift: Tensor) -> Tensor:
-        steps, lines, _, _ = modulations.shape
-        rows, width = len(state), self._width
-        if not lines or rows % lines:
-            raise ValueError(f"{rows} rows do not divide into {lines} lines")
-        modulations = checked(modulations.flatten(0, 1).flatten(1), steps * lines, (3 * self._num_blocks + 2) * width)
-        drift, state = checked(drift, rows, width), checked(state, rows, width).clone()
-        total = torch.zeros_like(state)
-        pointers = [each.data_ptr() for each in (modulations, drift, state, total)]
-        sizes = steps, lines, rows // lines
-        if not self._function(self._addresses, self._num_blocks, *pointers, *sizes, self._eps, torch.get_num_threads()):
+    def __call__(self, conditions: Any, noise: Any) -> NDArray[np.float32]:
+        conditions, noise = np.ascontiguousarray(conditions, np.float32), np.ascontiguousarray(noise, np.float32)
+        num_lines, num_samples, points = noise.shape
+        if conditions.shape != (num_lines, self._width) or points != self._points:
+            raise ValueError(f"expected [lines, {self._width}] and [lines, samples, {self._points}]")
+        samples = np.empty(noise.shape, np.float32)
+        addresses = ctypes.addressof(self._head), address_of(conditions), address_of(noise), address_of(samples)
+        if not self._function(*addresses, num_lines, num_samples, torch.get_num_threads()):
             raise MemoryError
-        return total
+        return samples

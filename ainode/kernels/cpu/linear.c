@@ -37,8 +37,6 @@ static void quantise_rows(const void *argument, int64_t task, void *scratch) {
     }
 }
 
-INLINE Floats silu(Floats x) { return x / (1 + exponential(-x)); }
-
 // A tile's results lie a whole row apart. The hardware prefetcher does not follow that stride, so they are prefetched here.
 INLINE void fetch_results(const Call *call, int64_t first_row, int rows, int64_t panel) {
     int64_t width = call->map->activation == ACTIVATION_SWIGLU ? LANES : PANEL;

@@ -118,3 +118,5 @@ INLINE Floats exponential(Floats x) {
     Floats series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
     return series * (Floats)((whole + 127) << 23);
 }
+
+INLINE Floats silu(Floats x) { return x / (1 + exponential(-x)); }

@@ -119,7 +119,8 @@ class GraphedRows(Rowwise):
         for size in self.LADDER:
             if num_rows <= size and (graph := self._graphs.get((kind, size))):
                 return graph(*inputs, num_rows=num_rows)
-        return self._function(*inputs)
+        output: Tensor = self._function(*inputs)
+        return output
 
 
 def _kind_of_row(inputs: Sequence[Tensor]) -> object:

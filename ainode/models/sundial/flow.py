@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ainode.kernels import Kernels
-from ainode.kernels.cpu.flow import compiled_flow_loop
+from ainode.kernels import DeviceArray, Kernels
+from ainode.kernels.cpu.flow import compiled_flow_head
 from ainode.models.layers.weights import Weights
 from ainode.models.sundial import FLOW, TIME_FEATURES
 
@@ -49,21 +49,26 @@ class FlowHead:
         self.project_bias = into_bias.to(kernels.device)
         self.feed_back = kernels.linear(into @ out / num_steps, into @ out_bias / num_steps)
         self.read_out = kernels.linear(out / num_steps, out_bias)
-        maps = [*(linear for block in self.blocks for linear in block), self.feed_back]
-        self.compiled_loop = compiled_flow_loop(maps, NORM_EPS)
+        loop = [*(linear for block in self.blocks for linear in block), self.feed_back]
+        maps = [self.modulate, self.project, self.read_out, *loop]
+        self.compiled = compiled_flow_head(maps, self.times, self.project_bias, NORM_EPS)
 
-    def __call__(self, conditions: Tensor, noise: Tensor) -> Tensor:
+    def __call__(self, conditions: DeviceArray, noise: DeviceArray) -> DeviceArray:
         """`cond_embed` of each row's summary, [rows, width], and noise, [rows, samples, points], to samples."""
+        if self.compiled:
+            return self.compiled(conditions, noise)
+        return self.plain(torch.as_tensor(conditions), torch.as_tensor(noise))
+
+    def plain(self, conditions: Tensor, noise: Tensor) -> Tensor:
         rows, width = conditions.shape
         # The modulations depend on the row and the step, not on the sample.
         context = F.silu(self.times[:, None] + conditions).flatten(0, 1)
         modulations = self.modulate(context).view(self.num_steps, rows, -1, width)
         projected = self.project(noise.flatten(0, 1))
-        loop = self.compiled_loop or self.plain_loop
-        total = loop(modulations, projected + self.project_bias, projected / self.num_steps)
+        total = self._loop(modulations, projected + self.project_bias, projected / self.num_steps)
         return self.read_out(total).view_as(noise)
 
-    def plain_loop(self, modulations: Tensor, state: Tensor, drift: Tensor) -> Tensor:
+    def _loop(self, modulations: Tensor, state: Tensor, drift: Tensor) -> Tensor:
         """The sum of all w_k. `modulations` is [steps, rows, parts, width], and the others [rows * samples, width]."""
         total = torch.zeros_like(state)
         for step in modulations.transpose(1, 2):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ainode.blocks import Ints, Lines
 from ainode.kernels import DeviceArray, Kernels
@@ -67,12 +66,13 @@ class Sundial(Decoder):
         groups = [list(group) for _, group in groupby(batches, lambda batch: batch.kind.num_samples)]
         draws = [self._noise(group) for group in groups]
         summaries, extras = summarise(batches, [array for draw in draws for array in draw if array is not None])
-        on_device, outputs = map(self.kernels.tensor, extras), []
-        counts = [sum([batch.num_lines for batch in group]) for group in groups]
-        for own, (_, index) in zip(_divide(self.kernels.tensor(summaries), counts), draws, strict=True):
-            noise = next(on_device) if index is None else next(on_device).index_select(0, next(on_device))
-            outputs.append(self.flow(own, noise))
-        return outputs[0] if len(outputs) == 1 else torch.cat([each.flatten() for each in outputs])
+        on_device, outputs, start = iter(extras), [], 0
+        for group, (_, index) in zip(groups, draws, strict=True):
+            noise: Any = next(on_device)
+            stop = start + sum([batch.num_lines for batch in group])
+            outputs.append(self.flow(summaries[start:stop], noise if index is None else noise[next(on_device)]))
+            start = stop
+        return outputs[0] if len(outputs) == 1 else torch.cat([self.kernels.tensor(each).flatten() for each in outputs])
 
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:
         return batch.num_lines, batch.kind.num_samples, self.config.round_length
@@ -94,7 +94,7 @@ class Sundial(Decoder):
         for each in noise[: 1 + row.rounds.later_rounds]:
             (batch,) = self.begin([row])
             summary, (on_device,) = self.summarise([batch], [np.ascontiguousarray(each[None])])
-            samples = self.kernels.download(self.flow(self.kernels.tensor(summary), self.kernels.tensor(on_device)))()
+            samples = self.kernels.download(self.flow(summary, on_device))()
             rounds.append(batch.inputs.scale.undo(samples[0, :, : batch.num_points], hold_constant=False))
             self.advance([batch], [self._following(batch.inputs, samples) if batch.kind.continues else None])
             row.num_done += batch.num_points
@@ -129,7 +129,3 @@ class Sundial(Decoder):
             scaled = padded
         tokens[:, 0] = scaled.reshape(-1, patch)
         return tokens.reshape(-1, 2 * patch), counts
-
-
-def _divide(rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
-    return [rows] if len(counts) == 1 else rows.split_with_sizes(counts)
