@@ -16,6 +16,18 @@ typedef struct {
     char *quantised;  // For each tile: its stripes and then, unless they are 8-bit, its rows' scales.
 } Call;
 
+// 12-bit weights are those of a model that is too large for the last-level cache, and a single call reads them once. They
+// would only push out the node's code, and a database's data. AMD's processors let a prefetch bypass that cache at no
+// cost, whereas on Intel's it also bypasses the second level, which can slow the stream.
+static int is_amd;
+#ifdef __x86_64__
+#include <cpuid.h>
+__attribute__((constructor)) static void find_maker(void) {
+    unsigned highest, maker[3];
+    is_amd = __get_cpuid(0, &highest, &maker[0], &maker[2], &maker[1]) && !memcmp(maker, "AuthenticAMD", sizeof maker);
+}
+#endif
+
 static void quantise_rows(const void *argument, int64_t task, void *scratch) {
     const Call *call = argument;
     const Linear *map = call->map;
@@ -86,11 +98,13 @@ static void multiply(const void *argument, int64_t task, void *scratch) {
         if (map->bits == 8) {
             WITH_ROWS(height, tile8, (const Group *)x, (const Group *)end, w, ahead, later, tile)
         } else if (map->bits == 16 || t > 0) {
-            WITH_ROWS(height, tile16, 16, 0, x, end, map->bits == 16 ? w : scratch, NULL, ahead, later, tile)
+            WITH_ROWS(height, tile16, 16, READ, x, end, map->bits == 16 ? w : scratch, NULL, ahead, later, tile)
         } else if (tiles > 1) {
-            WITH_ROWS(height, tile16, 12, 1, x, end, w, scratch, ahead, later, tile)
+            WITH_ROWS(height, tile16, 12, KEPT, x, end, w, scratch, ahead, later, tile)
+        } else if (LANES == 8 && is_amd) {
+            WITH_ROWS(height, tile16, 12, PASSED, x, end, w, NULL, ahead, later, tile)
         } else {
-            WITH_ROWS(height, tile16, 12, 0, x, end, w, NULL, ahead, later, tile)
+            WITH_ROWS(height, tile16, 12, READ, x, end, w, NULL, ahead, later, tile)
         }
         finish(call, row, height, panel, tile);
     }

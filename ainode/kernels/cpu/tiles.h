@@ -14,11 +14,13 @@ typedef struct {
     int64_t pace;  // How far it moves for each cache line of steps.
 } Prefetch;
 
-INLINE void prefetch_step(const int rows, const int step, Prefetch *ahead) {
+// With `passing`, the weights are marked as needed only once.
+INLINE void prefetch_step(const int rows, const int step, const int passing, Prefetch *ahead) {
     // Full AVX2 tiles already use most of the processor's load ports, so they prefetch half as often.
     const int sparing = LANES == 8 && rows == TILE_ROWS;
     UNROLL for (int line = 0; line < (sparing ? step % 2 : STEP_BYTES / CACHE_LINE); line++) {
-        __builtin_prefetch(ahead->at, 0, 2);
+        if (passing) __builtin_prefetch(ahead->at, 0, 0);
+        else __builtin_prefetch(ahead->at, 0, 2);
         ahead->at += sparing ? 2 * ahead->pace : ahead->pace;
         __asm__("" : "+r"(ahead->at));  // Or the compiler computes every address beforehand, and spills them.
     }
@@ -38,8 +40,11 @@ INLINE Ints unpacked12(const char *three, const int index) {
     return (Ints)(index < 3 ? v[index] >> 4 : v[0] << 12 >> 4 | (v[1] & 15) << 4 | (v[2] & 15));
 }
 
-// The rows' scales follow their stripes, at `end`. With `keeps`, the weights are also written to `kept` in 16 bits.
-INLINE void tile16(const int rows, const int bits, const int keeps, const char *x, const char *end, const char *w, Ints *kept,
+// What becomes of the weights: they are just read, also written to `kept` in 16 bits, or kept out of the last-level cache.
+enum { READ, KEPT, PASSED };
+
+// The rows' scales follow their stripes, at `end`.
+INLINE void tile16(const int rows, const int bits, const int fate, const char *x, const char *end, const char *w, Ints *kept,
                    Prefetch ahead, Prefetch later, Tile out) {
     Ints sums[TILE_ROWS][2] = {0};
     for (; x < end; x += STRIPE, prefetch_later(&later))
@@ -47,8 +52,8 @@ INLINE void tile16(const int rows, const int bits, const int keeps, const char *
             UNROLL for (int i = 0; i < 2; i++) {
                 Ints left = bits == 12 ? unpacked12(w, 2 * i) : ((const Ints *)w)[2 * i];
                 Ints right = bits == 12 ? unpacked12(w, 2 * i + 1) : ((const Ints *)w)[2 * i + 1];
-                if (keeps) *kept++ = left, *kept++ = right;
-                prefetch_step(rows, i, &ahead);
+                if (fate == KEPT) *kept++ = left, *kept++ = right;
+                prefetch_step(rows, i, fate == PASSED, &ahead);
                 UNROLL for (int r = 0; r < rows; r++) step16(&sums[r][0], &sums[r][1], left, right, at + r * CACHE_LINE + 4 * i);
             }
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int c = 0; c < 2; c++) out[r][c] = to_floats(sums[r][c]) * ((const float *)end)[r];
@@ -68,7 +73,7 @@ INLINE void tile8(const int rows, const Group *x, const Group *end, const char *
                 ROLLED for (const char *at = (const char *)x->inputs[0][block], *stop = at + GROUP; at < stop; at += 2 * sizeof *x->inputs)
                     UNROLL for (int i = 0; i < 2; i++, w += STEP_BYTES) {
                         Ints left = ((const Ints *)w)[0], right = ((const Ints *)w)[1];
-                        prefetch_step(rows, i, &ahead);
+                        prefetch_step(rows, i, 0, &ahead);
                         UNROLL for (int r = 0; r < rows; r++)
                             step8(&sums[r][0], &sums[r][1], left, right, at + r * sizeof(Group) + i * sizeof *x->inputs);
                     }
@@ -83,6 +88,6 @@ INLINE void tile8(const int rows, const Group *x, const Group *end, const char *
             UNROLL for (int c = 0; c < 2; c++)
                 *(volatile Floats *)&out[r][c] += (WIDE_SUMS ? to_floats(sums[r][c]) : to_floats(totals[r][c]) * steps[c]) * scale;
         }
-        if (!WIDE_SUMS) w += STEP_BYTES, prefetch_step(1, 0, &ahead);
+        if (!WIDE_SUMS) w += STEP_BYTES, prefetch_step(1, 0, 0, &ahead);
     }
 }
