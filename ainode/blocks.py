@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,11 +61,16 @@ class Lines:
         return len(self.starts)
 
     def __getitem__(self, index: int) -> Floats:
-        return self.values[self.starts[index] : self.starts[index] + self.lengths[index]]
+        start = self.starts.item(index)
+        return self.values[start : start + self.lengths.item(index)]
 
-    @cached_property
+    @property
     def extent(self) -> tuple[int, int, int]:
         """The shortest length, the longest, and their total."""
+        return (self.lengths.item(),) * 3 if len(self.lengths) == 1 else self._extent
+
+    @cached_property
+    def _extent(self) -> tuple[int, int, int]:
         if len(self.lengths) > 100:
             return int(self.lengths.min()), int(self.lengths.max()), int(self.lengths.sum())
         lengths = self.lengths.tolist() or [0]  # For a few lines, numpy's reductions cost ten times as much.
@@ -138,11 +143,13 @@ class Ids:
         return self if self.source is None else Ids(self.source, index if self.places is None else self.places[index])
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Block(Sequence[Series]):
     """Any number of series of any shapes, with no Python object for each. Indexing it makes a `Series`.
 
     Nothing is checked when it is built: `faults` finds the series that `Series` would refuse.
+    Code that every request runs asks `type(series) is Block`, since `isinstance` is slow with an abstract base.
     """
 
     history: Lines
@@ -176,7 +183,7 @@ class Block(Sequence[Series]):
 
         With a `context`, only that many of their newest points are copied.
         """
-        if isinstance(series, Block):
+        if type(series) is Block:
             return series
         if len(series) == 1 and series[0].values.size == series[0].length and not series[0].past_covariates:
             return _block_of_one(series[0], context)
@@ -258,8 +265,14 @@ class Block(Sequence[Series]):
         return offsets_of(self.num_targets)
 
     @property
+    def num_target_lines(self) -> int:
+        """The targets of all its series."""
+        num_lines = len(self.history.starts)
+        return num_lines if num_lines == len(self.num_targets) else int(self._target_offsets[-1])
+
+    @property
     def has_covariates(self) -> bool:
-        return len(self.history) > int(self.target_offsets[-1])
+        return len(self.history.starts) > self.num_target_lines
 
     @property
     def target_lines(self) -> Ints:

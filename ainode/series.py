@@ -41,11 +41,13 @@ class Series:
     ) -> None:
         self.id = None if id is None else str(id)
         self.cache_salt = "" if cache_salt is None else str(cache_salt)
-        self.values = self._numbers(values, "values", max_dimensions=2)
+        self.values = self._array(values, "values", "values", max_dimensions=2)
         if self.values.size == 0:
             raise self.error("the series is empty", "values")
-        if math.isnan(sum(self.values[..., -1:].ravel().tolist())) and np.isnan(self.values).all(axis=-1).any():
-            raise self.error("all values are missing", "values")
+        if not all_finite(self.values):
+            self._refuse_infinity(self.values, "values", "values")
+            if np.isnan(self.values).all(axis=-1).any():
+                raise self.error("all values are missing", "values")
         self.categories: dict[str, Floats] = {}
         self.past_covariates: dict[str, Floats] = {}
         self.future_covariates: dict[str, Floats] = {}
@@ -61,7 +63,9 @@ class Series:
             given_future |= {name: ahead} if name in given_future else {}
         for field, given in (("past_covariates", given_past), ("future_covariates", given_future)):
             for name, values in given.items():
-                getattr(self, field)[name] = self._numbers(values, field, label=f"covariate {quoted(name)}")
+                label = f"covariate {quoted(name)}"
+                getattr(self, field)[name] = array = self._array(values, field, label)
+                self._refuse_infinity(array, field, label)
         for name, past in self.past_covariates.items():
             if len(past) != self.length:
                 problem = f"past covariate {quoted(name)} has {len(past)} points, but the target has {self.length}"
@@ -86,6 +90,8 @@ class Series:
 
     @property
     def num_points(self) -> int:
+        if not self.past_covariates:
+            return self.values.size
         covariates = (*self.past_covariates.values(), *self.future_covariates.values())
         return self.values.size + sum(map(len, covariates))
 
@@ -122,7 +128,7 @@ class Series:
             covariates[str(name)] = values
         return covariates
 
-    def _numbers(self, given: Any, field: str, max_dimensions: int = 1, label: str = "values") -> Floats:
+    def _array(self, given: Any, field: str, label: str, max_dimensions: int = 1) -> Floats:
         try:
             array = as_floats(given)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
@@ -130,10 +136,12 @@ class Series:
         if not 1 <= array.ndim <= max_dimensions:
             wanted = "[length] or [targets, length]" if max_dimensions == 2 else "[length]"
             raise self.error(f"{label} must have the shape {wanted}, not {list(array.shape)}", field)
+        return array
+
+    def _refuse_infinity(self, array: Floats, field: str, label: str) -> None:
         if np.count_nonzero(np.isinf(array)):
             position = int(np.argwhere(np.isinf(array))[0][-1])
             raise self.error(f"{label} must be finite or missing, but point {position} is infinite", field)
-        return array
 
 
 class UnusableSeries(Series):
@@ -166,6 +174,11 @@ def _items(given: Any) -> Iterable[Any]:
 
 def _is_missing(value: object) -> bool:
     return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and math.isnan(value))
+
+
+def all_finite(values: NDArray[Any]) -> bool:
+    """For a short array, searching the flags' bytes takes a fraction of the time of numpy's `all`."""
+    return 0 not in np.isfinite(values).tobytes()
 
 
 def as_floats(given: Any) -> Floats:

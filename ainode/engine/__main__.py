@@ -20,6 +20,8 @@ from ainode.engine.pool import Arrival, serve
 from ainode.engine.resources import return_memory_when_idle
 
 _PR_SET_PDEATHSIG = 1
+_FIRST_READ_BYTES = 2**15
+"""Enough for a single series to come with its header, in one system call."""
 
 
 class Channel:
@@ -31,6 +33,8 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._sending = connection, threading.Lock()
         self._local: deque[Arrival] = deque()
+        self._received = b""
+        """What has been read from the socket and not yet passed on."""
         self._wake_reader, self._wake_writer = os.pipe()
         self._readable = select.poll()
         for source in connection, self._wake_reader:
@@ -41,14 +45,21 @@ class Channel:
         os.write(self._wake_writer, b"!")
 
     def empty(self) -> bool:
-        return not self._readable.poll(0)
+        return not (self._received or self._readable.poll(0))
 
     def get(self) -> Any:
-        if self._wake_reader in dict(self._readable.poll()):
+        if not self._received:
+            self._readable.poll()
+        if self._local:
             os.read(self._wake_reader, 1)
             return self._local.popleft()
-        (size,) = FRAME_HEADER.unpack(self._read(FRAME_HEADER.size))
-        return unframe(self._read(size))
+        while len(self._received) < FRAME_HEADER.size:
+            self._received += self._receive(_FIRST_READ_BYTES)
+        end = FRAME_HEADER.size + FRAME_HEADER.unpack_from(self._received)[0]
+        body, self._received = self._received[FRAME_HEADER.size : end], self._received[end:]
+        while missing := end - FRAME_HEADER.size - len(body):
+            body += self._receive(missing, socket.MSG_WAITALL)
+        return unframe(body)
 
     def send(self, message: FromPool) -> None:
         data = b"".join(frame(message))
@@ -65,16 +76,13 @@ class Channel:
         closed.poll()
         os._exit(0)
 
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            try:
-                piece = self._connection.recv(size - len(data), socket.MSG_WAITALL)
-            except OSError:
-                piece = b""
-            if not piece:
-                os._exit(0)
-            data += piece
+    def _receive(self, size: int, flags: int = 0) -> bytes:
+        try:
+            data = self._connection.recv(size, flags)
+        except OSError:
+            data = b""
+        if not data:
+            os._exit(0)
         return data
 
 

@@ -15,7 +15,7 @@ from ainode.engine.batchers import Batch
 from ainode.engine.loader import Resident, is_out_of_memory
 from ainode.engine.request import InferenceRequest
 from ainode.errors import AinodeError, ForecastFailed, OutOfMemory
-from ainode.models.base import BlockModel, BlockRow, Row
+from ainode.models.base import BlockModel, Row
 from ainode.models.task import TaskBlock
 from ainode.series import Floats
 
@@ -79,9 +79,9 @@ class Runner:
 
     def _block_model(self, tasks: TaskBlock) -> BlockModel[Any]:
         """Embeddings share a step with forecasts, but take a pass of their own through the network."""
-        model = cast("BlockModel[Any]", self.model)
         if (embedding := tasks.question.embedding) is None:
-            return model
+            return self.model  # type: ignore[return-value]
+        model = cast("BlockModel[Any]", self.model)
         adapter, given = use = tasks.question.adapter, embedding.use == "given"
         if use not in self._for_embeddings:
             model = cast("Adaptable[Any]", model).with_adapter(self.adapters[adapter]) if adapter else model
@@ -140,27 +140,28 @@ class Runner:
         return self.launch(batch[:half])() + self.launch(batch[half:])()
 
     def _record(self, request: InferenceRequest, output: Floats) -> list[Outcome]:
-        row, start = request.row, request.row.num_done
+        row: Any = request.row
+        start = row.num_done
         try:
-            if np.shape(output)[:-1] != self._output_shape(row):
+            if getattr(output, "shape", ())[:-1] != self._output_shape(row):
                 raise ValueError(f"its step gave an output of the shape {np.shape(output)}")
-            model = self._block_model(cast(BlockRow, row).tasks) if self.takes_blocks else self.model
+            model = self._block_model(row.tasks) if self.takes_blocks else self.model
             values = model.record(row, output)
         except Exception as error:
             if request.num_series == 1 or not isinstance(error, ForecastFailed):
                 return [(request, m.Failed(*request.part, _for_caller(error)))]
         else:
-            return [(request, m.Output(*request.part, start, values, not row.num_remaining))]
+            first, last = request.first, not row.num_remaining
+            return [(request, m.Output(request.id, first, first + request.num_series, start, values, last))]
         # Some forecast is not finite. The others are sound, so the step need not run again.
         head, tail = request.split(request.num_series // 2)
         num_lines = self._output_shape(head.row)[0]
         return self._record(head, output[:num_lines]) + self._record(tail, output[num_lines:])
 
-    def _output_shape(self, row: Row) -> tuple[int, ...]:
+    def _output_shape(self, row: Any) -> tuple[int, ...]:
         """Of one step's output, without the axis of its points."""
         if self.takes_blocks:
-            tasks = cast(BlockRow, row).tasks
-            return int(tasks.output_offsets[-1]), 1 + len(tasks.question.levels)
+            return row.tasks.num_output_lines, 1 + len(row.tasks.question.levels)
         return len(row.task.targets), 1 + len(row.task.question.levels)
 
 

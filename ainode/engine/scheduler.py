@@ -42,19 +42,20 @@ class Scheduler:
         self._started: set[InferenceRequest] = set()
         """The waiting requests that have had a step, and so hold state."""
         self._num_series = 0
+        self._lone: InferenceRequest | None = None
+        """A single series that has the pool to itself. No rule could hold it back, so it joins no queue."""
 
     def __len__(self) -> int:
         """The number of waiting series."""
         return self._num_series
 
     def add(self, request: InferenceRequest, first: bool = False) -> None:
-        self._by_job.setdefault(request.id, set()).add(request)
         self._num_series += request.num_series
-        if request.num_steps:
-            self._started.add(request)
-        if request.model not in self._queues:
-            self._queues[request.model] = FairQueue()
-        self._queues[request.model].push(request, first)
+        if self._num_series == 1:
+            self._lone = request
+        else:
+            self._queue_lone()
+            self._queue(request, first)
 
     def requeue(self, request: InferenceRequest) -> None:
         """A started request holds memory, so it goes ahead of the rest of its call."""
@@ -62,12 +63,17 @@ class Scheduler:
         self.add(request, first=True)
 
     def cancel(self, job_id: int) -> None:
+        self._queue_lone()
         for request in list(self._by_job.get(job_id, ())):
             self._queues[request.model].discard(request)
             self._forget(request)
 
     def schedule(self, running: Sequence[InferenceRequest] = ()) -> Plan | None:
         """`running` is the step that the device has yet to finish, if any. Its state counts against the budget."""
+        if (lone := self._lone) and not running:
+            self._lone, self._num_series = None, 0
+            return Plan(lone.model, [lone], lone.row.num_tokens)
+        self._queue_lone()
         while self._queues:
             model, queue = self._queues.popitem(last=False)
             if queue:
@@ -76,10 +82,20 @@ class Scheduler:
                 return plan if plan.requests else None
         return None
 
+    def _queue_lone(self) -> None:
+        if lone := self._lone:
+            self._lone = None
+            self._queue(lone, first=False)
+
+    def _queue(self, request: InferenceRequest, first: bool) -> None:
+        self._by_job.setdefault(request.id, set()).add(request)
+        if request.num_steps:
+            self._started.add(request)
+        if request.model not in self._queues:
+            self._queues[request.model] = FairQueue()
+        self._queues[request.model].push(request, first)
+
     def _fill(self, model: str, queue: FairQueue[InferenceRequest], running: Sequence[InferenceRequest]) -> Plan:
-        if self._num_series == 1 and not running:  # Every rule lets a series run that has the pool to itself.
-            ((request,),) = self._by_job.values()
-            return Plan(model, [self._take(queue, request, 1)], request.row.num_tokens)
         holders = [each for each in (*self._started, *running) if each.model == model]
         step = _Step(self._limits[model], holders, len(self))
         for request in queue.turns():

@@ -13,8 +13,8 @@ import numpy as np
 from ainode.blocks import Ints
 from ainode.errors import ForecastFailed
 from ainode.forecasts import Forecast
-from ainode.models.task import ModelInfo, Task, TaskBlock, make_question, make_task
-from ainode.series import Floats, as_series
+from ainode.models.task import ModelInfo, Question, Task, TaskBlock, make_question, make_task
+from ainode.series import Floats, all_finite, as_series
 
 if TYPE_CHECKING:
     from ainode.kernels import Kernels
@@ -37,6 +37,10 @@ class Row:
         self.task = task
         self.num_done = 0
         """Points of the horizon made so far."""
+
+    @property
+    def _question(self) -> Question:
+        return self.task.question
 
     @property
     def num_remaining(self) -> int:
@@ -93,6 +97,10 @@ class BlockRow(Row, ABC):
         return self.tasks.task(0)
 
     @property
+    def _question(self) -> Question:
+        return self.tasks.question
+
+    @property
     def num_remaining(self) -> int:
         return self.tasks.question.horizon - self.num_done
 
@@ -135,9 +143,10 @@ class Model(ABC, Generic[RowT]):
 
     def record(self, row: RowT, output: Floats) -> Floats:
         """Advance the row, and apply what holds for every model. Gives [targets, 1 + quantiles, points]."""
-        question = row.tasks.question if isinstance(row, BlockRow) else row.task.question
-        output = output[..., : row.num_remaining]
-        if np.count_nonzero(np.isfinite(output)) < output.size:
+        question = row._question
+        if output.shape[-1] > (num_remaining := row.num_remaining):
+            output = output[..., :num_remaining]
+        if not all_finite(output):
             raise ForecastFailed(f"{self.info.name} gave a forecast that is not finite for this series.")
         row.num_done += output.shape[-1]
         return question.finish(output)

@@ -117,7 +117,7 @@ class TaskBlock:
         return TaskBlock(task.question, block)
 
     def __len__(self) -> int:
-        return len(self.series)
+        return len(self.series.num_targets)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return unflatten_tasks, self.flattened()
@@ -138,6 +138,10 @@ class TaskBlock:
         """
         embedding = self.question.embedding
         return embedding.output_offsets(self.series) if embedding else self.series.target_offsets
+
+    @property
+    def num_output_lines(self) -> int:
+        return int(self.output_offsets[-1]) if self.question.embedding else self.series.num_target_lines
 
     def take(self, index: Index) -> TaskBlock:
         return TaskBlock(self.question, self.series.take(index))

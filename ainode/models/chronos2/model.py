@@ -130,7 +130,7 @@ class Chronos2(Adaptable[Chronos2Row]):
 
     def _forecast_one_round(self, batch: Batch, patches: Output, scale: Scale) -> list[tuple[Floats, Paths | None]]:
         """`patches` is [lines, patches, levels, patch]. Only the targets' levels that were asked for are converted."""
-        counts = [int(row.tasks.series.target_offsets[-1]) if row.num_lines > 1 else 1 for row in batch.rows]
+        counts = [row.tasks.series.num_target_lines for row in batch.rows]
         if sum(counts) < batch.num_lines:
             series = [row.tasks.series for row in batch.rows]
             firsts = starts_of(join([each.num_variates for each in series]))

@@ -139,6 +139,8 @@ class Decoder(Adaptable[DecoderRow]):
 
     def advance(self, batches: Sequence[DecoderBatch], following: Sequence[Inputs | None]) -> None:
         """Move the rows on to their next round. Whatever can fail is done before the first of them changes."""
+        if len(batches) == 1 and batches[0].lease is None:
+            return  # Its rows have no state, and get none.
         pairs = zip(batches, following, strict=True)
         states = [batch.keep(self.slab, self.prefix_cache, inputs) for batch, inputs in pairs]
         for batch, own in zip(batches, states, strict=True):
@@ -146,13 +148,12 @@ class Decoder(Adaptable[DecoderRow]):
                 row.state = state
 
     def _finish(self, rows: Sequence[DecoderRow], batches: list[DecoderBatch], output: Output) -> list[Floats]:
-        forecasts, following, output = {}, [], output.ravel()
+        forecasts, following, output, offset = {}, [], np.ascontiguousarray(output), 0
         for batch in batches:
-            shape = self.output_shape(batch)
-            size = shape[0] * shape[1] * shape[2]
-            forecast, inputs = self.predict(batch, output[:size].reshape(shape))
+            own = np.ndarray(self.output_shape(batch), output.dtype, output, offset)
+            forecast, inputs = self.predict(batch, own)
             following.append(inputs)
-            output, start = output[size:], 0
+            offset, start = offset + own.nbytes, 0
             for row in batch.rows:
                 forecasts[row] = forecast[start : start + row.num_lines]
                 start += row.num_lines

@@ -71,6 +71,16 @@ class DecoderBatch:
             slots = extend(past, self.num_past, self.lease.slots, self.inputs.lengths)
             self.lease.merge(Lease.share(slab, past), slots)
 
+    def spans(self) -> Spans:
+        """A sequence for each line, of which only the newest token's output is wanted."""
+        lengths, positions, num_wanted = self.inputs.lengths, np.arange(len(self.inputs.tokens)), _ONE
+        if len(lengths) > 1:
+            positions -= starts_of(lengths).repeat(lengths)
+            num_wanted = np.ones_like(lengths)
+        if self.num_past is not None:
+            positions += per_item(self.num_past, lengths)
+        return Spans(lengths, num_wanted, positions, self.num_past, self.lease.slots if self.lease else None)
+
     def keep(self, slab: Slab, cache: PrefixCache | None, following: Inputs | None) -> Sequence[State | None]:
         """After the step, hand the slots to the prefix cache and to each row's next state. No row is changed."""
         lease, self.lease = self.lease, None
@@ -120,15 +130,14 @@ def _scope_digests(row: DecoderRow) -> list[bytes]:
 
 
 def spans_of(batches: Sequence[DecoderBatch]) -> Spans:
-    """A sequence for each line, of which only the newest token's output is wanted."""
-    lengths = join([batch.inputs.lengths for batch in batches])
-    positions = np.arange(sum([len(batch.inputs.tokens) for batch in batches]))
-    if len(lengths) > 1:
-        positions -= starts_of(lengths).repeat(lengths)
+    """Those of all batches, one after another."""
+    if len(batches) == 1:
+        return batches[0].spans()
+    parts = [batch.spans() for batch in batches]
     num_past = slots = None
-    if any(batch.num_past is not None for batch in batches):
-        num_past = join([np.zeros(b.num_lines, np.int64) if b.num_past is None else b.num_past for b in batches])
-        positions += per_item(num_past, lengths)
-    if any(batch.lease for batch in batches):
-        slots = join([b.lease.slots if b.lease else np.full(len(b.inputs.tokens), NO_SLOT) for b in batches])
-    return Spans(lengths, _ONE.repeat(len(lengths)), positions, num_past, slots)
+    if any(part.num_past is not None for part in parts):
+        num_past = join([part.past_lengths() for part in parts])
+    if any(part.slots is not None for part in parts):
+        slots = join([np.full(len(part.positions), NO_SLOT) if part.slots is None else part.slots for part in parts])
+    lengths = join([part.lengths for part in parts])
+    return Spans(lengths, np.ones_like(lengths), join([part.positions for part in parts]), num_past, slots)

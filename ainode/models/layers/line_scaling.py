@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ainode.blocks import Index, Ints, Lines, ranges
 from ainode.kernels.cpu import first_that_runs
 from ainode.kernels.cpu.scaling import CompiledStandardise
-from ainode.models.layers.lines import join, pack, per_item, place
+from ainode.models.layers.lines import any_true, join, pack, per_item, place
 from ainode.models.scaling import Scale
 from ainode.series import Floats
 
@@ -86,20 +86,22 @@ def join_scales(scales: Sequence[Scale]) -> Scale:
 
 def held_spread(scale: Scale) -> Floats:
     """The spread by which a forecast is scaled back. It is zero for a constant line, which so stays that constant."""
-    return np.where(scale.constant, 0.0, scale.spread) if np.count_nonzero(scale.constant) else scale.spread
+    return np.where(scale.constant, 0.0, scale.spread) if any_true(scale.constant) else scale.spread
 
 
 def undo_scale(scale: Scale, scaled: NDArray[Any]) -> Floats:
     """`Scale.undo` for [lines, any, points]."""
-    result: Floats = scaled * held_spread(scale)[:, None]
-    result += scale.centre[:, None]
+    result, spread, centre = scaled.astype(np.float64), held_spread(scale), scale.centre
+    # Broadcasting has a set-up cost that a single line need not pay.
+    result *= spread.item() if spread.size == 1 else spread[:, None]
+    result += centre.item() if centre.size == 1 else centre[:, None]
     return result
 
 
 def complete_histories(lines: Lines, min_length: int = 1) -> Lines:
     """`complete_history` for packed lines, each of which has a value. The result is packed too."""
     missing = np.isnan(lines.values)
-    if not np.count_nonzero(missing):
+    if not any_true(missing):
         return lines
     starts, ends, known = lines.starts, lines.starts + lines.lengths, np.flatnonzero(~missing)
     first, last = known[np.searchsorted(known, starts)], known[np.searchsorted(known, ends) - 1]

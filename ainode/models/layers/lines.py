@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ainode.blocks import Ints, Lines, offsets_of, ranges
+from ainode.blocks import Bools, Ints, Lines, offsets_of, ranges
 
 _FIRST = np.zeros(1, np.int64)
 
@@ -16,6 +16,11 @@ _FIRST = np.zeros(1, np.int64)
 def join(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """`np.concatenate`, which does not copy a single array."""
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def any_true(flags: Bools) -> bool:
+    """For a short array, searching its bytes takes a fraction of the time of numpy's `any`."""
+    return 1 in flags.tobytes()
 
 
 def pack(parts: Sequence[Lines]) -> Lines:

@@ -38,7 +38,8 @@ class Resolver:
             entry = self._catalogue.get(model_id)
             return entry
         finally:
-            if model_id in self._fetches and self._fetches[model_id][0] != entry:
+            known, _ = self._fetches.get(model_id, (entry, None))
+            if known is not entry and known != entry:
                 _, fetch = self._fetches.pop(model_id)
                 self._retiring.add(fetch)
                 self._retire(model_id, fetch)
@@ -49,7 +50,8 @@ class Resolver:
 
     def resolved(self, entry: Entry) -> ServedModel | None:
         known, fetch = self._fetches.get(entry.id, (None, None))
-        return fetch.result() if known == entry and fetch and fetch.done() and not fetch.exception() else None
+        same = known is entry or known == entry
+        return fetch.result() if same and fetch and fetch.done() and not fetch.exception() else None
 
     def keys_in_use(self, apart_from: Fetch) -> set[str]:
         """Of the models that new requests get, and of the older versions that running requests may still have."""

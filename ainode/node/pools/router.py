@@ -80,6 +80,8 @@ class Router:
         This is the only bound on work in flight. A job is about one step's work, so whatever the call's size, it
         holds a few steps' worth of memory, and other calls find the pools' queues short.
         """
+        if num_series == 1:
+            return 1, 1
         sizes = [each.job_size for pool in self._pools_for(model) if (each := pool.placements.get(model.key))]
         num_pools = max(1, len(sizes))
         even_share = num_series if num_pools == 1 else -(-num_series // (num_pools * _SHARES_PER_POOL))
@@ -130,6 +132,14 @@ class Router:
         limit = f"{self._settings.unload_timeout_s:g} s (ain_unload_timeout_s)"
         return Unavailable(f"Model [{model_id}] was unloaded, and this request did not finish within {limit}.")
 
+    def submit(self, job: Job) -> None:
+        """A new job that has nobody to take turns with leaves at once, so that its pool works while the node goes on."""
+        if not (self._waiting or self.searching) and (pool := self._best_pool(job)) and not pool.jobs:
+            pool.submit(job)
+            pool.flush()
+        else:
+            self.enqueue(job)
+
     def enqueue(self, job: Job, first: bool = False) -> None:
         """It moves on with the next `dispatch`."""
         self._waiting.push(job, first)
@@ -151,8 +161,7 @@ class Router:
                 shares = shares or WorkerShares(self.pools, self._waiting.turns())
                 if any(pool.kind == "statistical" and not pool.jobs for pool in self.pools) and shares.must_wait(job):
                     continue
-            if pools := [pool for pool in self._pools_for(model) if pool.accepts(job)]:
-                pool = pools[0] if len(pools) == 1 else min(pools, key=partial(_cost, job))
+            if pool := self._best_pool(job):
                 if pool.jobs and model not in provided:
                     self._spread(model, job.since, busy=True)
                     provided.add(model)
@@ -197,6 +206,15 @@ class Router:
         seconds, finished = self._pace.get(model.id, (0, 0))
         newly = sum(each.stop - each.first for each in step.results if isinstance(each, Output) and each.last)
         self._pace[model.id] = 0.95 * seconds + step.stats.seconds, 0.95 * finished + newly
+
+    def _best_pool(self, job: Job) -> Supervisor | None:
+        """None if no pool accepts it now."""
+        key = job.model.key
+        holders = [pool for pool in self.pools if key in pool.placements]
+        if len(holders) == 1:
+            return holders[0] if holders[0].accepts(job) else None
+        willing = [pool for pool in self._pools_for(job.model) if pool.accepts(job)]
+        return min(willing, key=partial(_cost, job), default=None)
 
     def _pools_for(self, model: ServedModel) -> list[Supervisor]:
         """A model that was given its devices runs only there, while any of them serves it."""

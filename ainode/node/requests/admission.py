@@ -42,24 +42,32 @@ def check_limits(request: ForecastRequest, settings: Settings, bulk: bool = Fals
     A `bulk` request may be of any size. Its answer is passed on as it is made, so only its values are counted, and
     those only if they came from a client: the program that embeds the node has them in memory anyway.
     """
-    horizon: int = parsed("horizon", _horizon, request.horizon)
-    at_most(settings, "max_horizon", horizon, "The horizon", "horizon")
-    if not bulk:
-        at_most(settings, "max_series", len(request.series), "The number of series", "series")
-    if not request.series:
+    series, horizon = request.series, parsed("horizon", _horizon, request.horizon)
+    if horizon > settings.max_horizon:
+        raise over_limit(settings, "max_horizon", horizon, "The horizon", "horizon")
+    if len(series) > settings.max_series and not bulk:
+        raise over_limit(settings, "max_series", len(series), "The number of series", "series")
+    if not series:
         raise InvalidInput("There is no series to forecast.", "series")
-    num_points, num_targets, most_variates = _sizes(request.series)
-    at_most(settings, "max_variates", most_variates, "A series' targets and covariates", "series")
+    num_points, num_targets, most_variates = _sizes(series)
+    if most_variates > settings.max_variates:
+        raise over_limit(settings, "max_variates", most_variates, "A series' targets and covariates", "series")
+    num_bytes: int
     if bulk:
         # The windows of a backtest overlap, so they hold fewer values than they have points.
-        held = len(request.series.history.values) if isinstance(request.series, Block) else num_points
+        held = len(series.history.values) if isinstance(series, Block) else num_points
         num_bytes = 8 * min(held, num_points) if request.client else 0
     else:
         num_outputs = num_targets * horizon * (1 + len(request.quantiles))
-        at_most(settings, "max_points", num_points, "The number of input points", "series")
-        at_most(settings, "max_output_points", num_outputs, "Targets times horizon times (1 + quantiles)", "horizon")
-        num_bytes = 8 * (num_points + num_outputs) + _SERIES_OVERHEAD_BYTES * len(request.series)
-    at_most(settings, "max_queued_mib", -(-num_bytes // MIB), "The size of the request and its answer in MiB", "series")
+        if num_points > settings.max_points:
+            raise over_limit(settings, "max_points", num_points, "The number of input points", "series")
+        if num_outputs > settings.max_output_points:
+            what = "Targets times horizon times (1 + quantiles)"
+            raise over_limit(settings, "max_output_points", num_outputs, what, "horizon")
+        num_bytes = 8 * (num_points + num_outputs) + _SERIES_OVERHEAD_BYTES * len(series)
+    if num_bytes > settings.max_queued_mib * MIB:
+        what = "The size of the request and its answer in MiB"
+        raise over_limit(settings, "max_queued_mib", -(-num_bytes // MIB), what, "series")
     return num_bytes
 
 
@@ -73,37 +81,42 @@ def check_result_limits(num_points: int, settings: Settings) -> int:
 
 
 def at_most(settings: Settings, setting: str, count: int, what: str, field: str) -> None:
-    if count > (limit := getattr(settings, setting)):
-        raise LimitExceeded(f"{what} is {count}, and the limit is {limit} (ain_{setting}).", field)
+    if count > getattr(settings, setting):
+        raise over_limit(settings, setting, count, what, field)
+
+
+def over_limit(settings: Settings, setting: str, count: int, what: str, field: str) -> LimitExceeded:
+    return LimitExceeded(f"{what} is {count}, and the limit is {getattr(settings, setting)} (ain_{setting}).", field)
 
 
 def _sizes(series: Sequence[Series]) -> tuple[int, int, int]:
     """The points and the targets of all series, and the most targets and covariates that one of them has."""
-    if isinstance(series, Block):
-        return series.num_points, int(series.target_offsets[-1]), int(series.num_variates.max())
+    if type(series) is Block:
+        return series.num_points, series.num_target_lines, int(series.num_variates.max())
     num_points = num_targets = most_variates = 0
     for one in series:
-        targets = one.values.size // one.length
+        targets = len(one.values) if one.values.ndim == 2 else 1
         num_points, num_targets = num_points + one.num_points, num_targets + targets
         most_variates = max(most_variates, targets + len(one.past_covariates))
     return num_points, num_targets, most_variates
 
 
 class Admission:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, series_s: Callable[[str], float]) -> None:
+        """`series_s` says how long a model has lately taken for each series."""
+        self._series_s = series_s
         self._max_requests, self._max_bytes = settings.max_queued_requests, settings.max_queued_mib * MIB
         self.num_requests = self.num_bytes = 0
         self._by_client: dict[str, Tally] = {}
         self._by_model: dict[str, dict[str, Tally]] = {}
 
-    def admit(self, ticket: Ticket, timeout_s: float, series_s: Callable[[str], float]) -> None:
-        """`series_s` says how long a model has lately taken for each series."""
+    def admit(self, ticket: Ticket, timeout_s: float) -> None:
         own = self._by_client.get(ticket.client) or Tally()
         if own.num_requests >= _CLIENT_SHARE * (self._max_requests - self.num_requests):
             raise Overloaded(f"The node is busy: {self.num_requests} requests are waiting. Try again shortly.")
         self._check_bytes(own, ticket.num_bytes)
         # Work that would expire in the queue is refused now, so that the device's time goes to answers that arrive.
-        wait_s = series_s(ticket.model) * self._series_ahead(ticket) if self.num_requests > 2 else 0
+        wait_s = self._series_s(ticket.model) * self._series_ahead(ticket) if self.num_requests > 2 else 0
         if wait_s > _DEADLINE_SHARE * timeout_s:
             raise Overloaded(f"The node is busy: the wait of about {wait_s:.1f} s is too long for this deadline.")
         self._count(ticket, 1)

@@ -103,7 +103,7 @@ class Call:
     async def collect(self) -> ForecastBlock:
         """Read it to its end."""
         series, question = self.tasks.series, self.tasks.question
-        shape = int(self.tasks.output_offsets[-1]), 1 + len(question.quantiles), question.horizon
+        shape = self.tasks.num_output_lines, 1 + len(question.quantiles), question.horizon
         chunks = await self.read()
         if len(series) == 1 and chunks[0].values.shape == shape and not chunks[0].choices:
             # The usual call from a database needs no copy.
@@ -157,7 +157,7 @@ class Call:
             sizes = series.take(indices).series_points(question.horizon * (1 + len(question.quantiles)))
             indices = indices[: max(1, int(sizes.cumsum().searchsorted(_MAX_JOB_POINTS)))]
         self._unstarted = self._unstarted[len(indices) :]
-        if len(indices) == len(series) and not isinstance(self.request.series, Block):
+        if len(indices) == len(series) and type(self.request.series) is not Block:
             return self.tasks, indices  # It was copied when the block was made.
         return TaskBlock(question, series.take(indices).packed()), indices
 

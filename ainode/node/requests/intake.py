@@ -6,12 +6,12 @@ import asyncio
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from dataclasses import dataclass
 
 from ainode.config import MIB, Settings
 from ainode.errors import AinodeError, InvalidModel, Unavailable
 from ainode.forecasts import ForecastRequest
-from ainode.models.recipe import find_recipe, wrapped
+from ainode.models.recipe import Recipe, find_recipe, wrapped
 from ainode.models.task import ModelInfo, Question, TaskBlock, make_question, make_tasks, with_embeddings
 from ainode.node.catalogue.catalogue import Entry
 from ainode.node.catalogue.resolver import Resolver
@@ -30,14 +30,26 @@ _MAX_SERIES_ON_LOOP, _MAX_BYTES_ON_LOOP = 500, 8 * MIB
 _timeout = number(above=0, below=1e7)
 
 
+@dataclass(frozen=True, slots=True)
+class _Terms:
+    """What a request asks of its model, whatever its series are."""
+
+    options: Mapping[str, object]
+    """As they were given, over the node's defaults for the model."""
+    recipe: Recipe | None
+    info: ModelInfo
+    question: Question
+    together: bool
+
+
 class Intake:
     def __init__(self, settings: Settings, resolver: Resolver, router: Router, metrics: Metrics) -> None:
         self.closed_because = "The node has not been started."
         self._settings, self._resolver, self._router, self._metrics = settings, resolver, router, metrics
         self._composer = Composer(resolver, router, SharedWork(settings, router, metrics))
-        self._admission = Admission(settings)
+        self._admission = Admission(settings, router.series_s)
         self._calls: dict[Call, Ticket] = {}
-        self._last_question: tuple[object, Question] | None = None
+        self._last_terms: tuple[object, _Terms] | None = None
         metrics.queue_depth.set_function(lambda: self._admission.num_requests)
         metrics.queued_bytes.set_function(lambda: self._admission.num_bytes)
 
@@ -58,22 +70,19 @@ class Intake:
             else:
                 num_bytes = check_limits(request, self._settings, bulk)
             served = self._resolver.resolved(entry)
-            options = {**self._settings.model_options.get(request.model, {}), **request.options}
-            recipe = find_recipe(entry.architecture.recipe, options)
-            info = wrapped(served.info if served else self._resolver.describe(entry), options)
-            question = self._question(request, info, options)
-            if together := question.options.get("cross_learning"):
-                check_together(request, self._settings, recipe is not None)
+            terms = self._terms(request, entry, served.info if served else self._resolver.describe(entry))
+            if terms.together:
+                check_together(request, self._settings, terms.recipe is not None)
             timeout_s = self._timeout_s(request, bulk)
             ticket = Ticket(entry.id, request.client, len(request.series), num_bytes)
-            self._admission.admit(ticket, timeout_s, self._router.series_s)
+            self._admission.admit(ticket, timeout_s)
         except AinodeError as error:
             self._metrics.count_error(error)
             raise
-        if together:
+        if terms.together:
             call: Call = JointCall(request, self._router, self._composer.work, self._on_end)
         else:
-            call = self._composer.call(recipe, request, options, self._on_end)
+            call = self._composer.call(terms.recipe, request, terms.options, self._on_end)
         self._calls[call] = ticket
         self._metrics.postpone(self._metrics.requests.inc)
         try:
@@ -81,14 +90,12 @@ class Intake:
                 # A first use may download. Unless the caller set the deadline, that has an allowance of its own.
                 call.expire_in(timeout_s if request.timeout_s else self._settings.load_timeout_s)
                 served = await call.wait_for(self._resolver.resolve(entry))
-                info = wrapped(served.info, options)
-                question = self._question(request, info, options)
-            check = partial(self._tasks, request, info, question)
+                terms = self._terms(request, entry, served.info)
             if large or bulk or num_bytes > _MAX_BYTES_ON_LOOP:
                 call.expire_in(timeout_s, restart=not request.timeout_s)
-                call.begin(served, *await call.wait_for(in_thread(check)))
+                call.begin(served, *await call.wait_for(in_thread(self._tasks, request, terms)))
             else:
-                call.begin(served, *check())  # The pool can wake up while the timer is set.
+                call.begin(served, *self._tasks(request, terms))  # The pool can wake up while the timer is set.
                 call.expire_in(timeout_s, restart=not request.timeout_s)
         except AinodeError as error:
             call.end(error)
@@ -99,8 +106,8 @@ class Intake:
         return call
 
     def check(self, request: ForecastRequest) -> None:
-        options = {**self._settings.model_options.get(request.model, {}), **request.options}
-        self._question(request, wrapped(self._resolver.describe(self.entry(request.model)), options), options)
+        entry = self.entry(request.model)
+        self._terms(request, entry, self._resolver.describe(entry))
 
     def reserve(self, client: str, num_points: int) -> AbstractContextManager[None]:
         if not client:
@@ -148,24 +155,25 @@ class Intake:
             timeout_s = self._settings.request_timeout_s + len(request.series)
         return min(timeout_s, self._settings.max_timeout_s) if request.client else timeout_s
 
-    def _question(self, request: ForecastRequest, info: ModelInfo, options: Mapping[str, object]) -> Question:
+    def _terms(self, request: ForecastRequest, entry: Entry, info: ModelInfo) -> _Terms:
         """A database asks the same plain question again and again, so the last one is kept."""
-        plain = type(request.horizon) is int and not len(request.quantiles) and not request.options
-        plain = plain and not request.embeddings
+        plain = type(request.horizon) is int and not (len(request.quantiles) or request.options or request.embeddings)
         asked = (info, request.model, request.horizon, request.tenant) if plain else None
-        if asked and self._last_question and self._last_question[0] == asked:
-            return self._last_question[1]
-        suggest = self._resolver.suggest
+        if asked and self._last_terms and self._last_terms[0] == asked:
+            return self._last_terms[1]
+        options = {**self._settings.model_options.get(request.model, {}), **request.options}
+        recipe, suggest = find_recipe(entry.architecture.recipe, options), self._resolver.suggest
+        info = wrapped(info, options)
         question = make_question(info, request.horizon, request.quantiles, options, suggest, request.tenant)
         if request.embeddings:
             question = with_embeddings(info, question, request.embeddings, suggest)
-        self._last_question = (asked, question) if asked else self._last_question
-        return question
+        terms = _Terms(options, recipe, info, question, bool(question.options.get("cross_learning")))
+        if asked:
+            self._last_terms = asked, terms
+        return terms
 
-    def _tasks(
-        self, request: ForecastRequest, info: ModelInfo, question: Question
-    ) -> tuple[TaskBlock, dict[int, AinodeError]]:
-        tasks, faults = make_tasks(info, question, request.series, self._resolver.suggest)
+    def _tasks(self, request: ForecastRequest, terms: _Terms) -> tuple[TaskBlock, dict[int, AinodeError]]:
+        tasks, faults = make_tasks(terms.info, terms.question, request.series, self._resolver.suggest)
         errors: dict[int, AinodeError] = {}
         for index, error in faults:
             # An error about a series with an id names it already.

@@ -73,7 +73,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self.id, self.num_open = next(_ids), len(self.tasks)
-        self.work = self.tasks.series.history.extent[2] + self.num_open * self.tasks.question.horizon
+        self.work = self.tasks.series.history.values.size + self.num_open * self.tasks.question.horizon
         self.jobs.add(self)
 
     def receive(self, news: Output | Failed) -> None:

@@ -37,7 +37,7 @@ class PendingResult:
         self.listeners: list[Listener] = []
         self.num_done = np.zeros(len(tasks), np.int64)
         """For each series, the points that have been passed on; the whole horizon once it has failed."""
-        self._horizon, self._offsets, self._on_end = tasks.question.horizon, tasks.output_offsets, on_end
+        self._horizon, self.offsets, self._on_end = tasks.question.horizon, tasks.output_offsets, on_end
         self._values = NO_VALUES
 
     def listen(self, listener: Listener) -> None:
@@ -71,8 +71,8 @@ class PendingResult:
 
     def _keep(self, first: int, stop: int, start: int, values: Floats) -> Floats:
         if not self._values.size:
-            self._values = np.empty((self._offsets[-1], values.shape[1], self._horizon))
-        kept = self._values[self._offsets[first] : self._offsets[stop]]
+            self._values = np.empty((self.offsets[-1], values.shape[1], self._horizon))
+        kept = self._values[self.offsets[first] : self.offsets[stop]]
         kept[..., start : start + values.shape[-1]] = values
         return kept
 
@@ -85,10 +85,10 @@ class PendingResult:
             else:
                 wanted = slice(*listener.places.searchsorted((first, stop)))
                 indices = listener.indices[wanted]
-                own = values if error else values[self._lines(listener.places[wanted]) - self._offsets[first]]
+                own = values if error else values[self._lines(listener.places[wanted]) - self.offsets[first]]
             if len(indices):
                 listener.num_ended += len(indices) * last
                 listener.hear(listener, BlockChunk(indices, start, own, last, error))
 
     def _lines(self, places: Ints) -> Ints:
-        return ranges(self._offsets[places], self._offsets[places + 1] - self._offsets[places])
+        return ranges(self.offsets[places], self.offsets[places + 1] - self.offsets[places])

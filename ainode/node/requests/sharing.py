@@ -26,7 +26,7 @@ class Work:
     """A result that is under way, with the jobs that make it and the keys under which others can find it."""
 
     def __init__(self, tasks: TaskBlock, keys: list[bytes], on_end: Callable[..., None]) -> None:
-        self.keys, self.offsets = keys, tasks.output_offsets
+        self.keys = keys
         self.result = PendingResult(tasks, partial(on_end, self) if keys else None)
         self.jobs: set[Job] = set()
 
@@ -101,16 +101,17 @@ class SharedWork:
 
     def _begin(self, model: ServedModel, tasks: TaskBlock, keys: list[bytes], client: str, call: int) -> Work:
         work = Work(tasks, keys, self._end)
+        self._router.submit(Job(model, tasks, client, call, work.result, work.jobs))
         if self._share:
             self._in_flight.update((key, (work, place)) for place, key in enumerate(keys))
-        self._router.enqueue(Job(model, tasks, client, call, work.result, work.jobs))
         return work
 
     def _end(self, work: Work, first: int, stop: int, values: Floats | None) -> None:
         keys = work.keys[first:stop]
         self._withdraw(work, keys)
         if self._cache and values is not None:
-            data, offsets = values.astype(np.float64, copy=False).tobytes(), work.offsets[first : stop + 1].tolist()
+            data = values.astype(np.float64, copy=False).tobytes()
+            offsets = work.result.offsets[first : stop + 1].tolist()
             line_bytes = len(data) // len(values)
             for key, (start, end) in zip(keys, pairwise(offsets), strict=True):
                 self._cache.put(key, data[(start - offsets[0]) * line_bytes : (end - offsets[0]) * line_bytes])

@@ -15,12 +15,12 @@ from tests.support.nodes import make_home
 from tests.support.stage import ask, counting, points
 
 
-def fill(admission, ticket, timeout_s=60, series_s=0):
+def fill(admission, ticket, timeout_s=60):
     """How many such requests get in."""
     count = 0
     with suppress(Overloaded):
         while True:
-            admission.admit(ticket, timeout_s, lambda _: series_s)
+            admission.admit(ticket, timeout_s)
             count += 1
     return count
 
@@ -46,7 +46,7 @@ def test_a_request_that_could_never_be_queued_is_not_told_to_try_again():
 
 @pytest.mark.parametrize(("size", "capacity"), [(1, 100), (MIB, 40), (10 * MIB, 4)])
 def test_the_queue_is_bounded_in_requests_and_bytes_and_no_client_fills_it(size, capacity):
-    admission = Admission(Settings(max_queued_requests=100, max_queued_mib=40))
+    admission = Admission(Settings(max_queued_requests=100, max_queued_mib=40), lambda _: 0)
     shares = [fill(admission, Ticket("m", f"client{number}", 1, size)) for number in range(10)]
     assert shares[0] == capacity * 3 // 4
     assert shares[1] > 0
@@ -57,23 +57,23 @@ def test_the_queue_is_bounded_in_requests_and_bytes_and_no_client_fills_it(size,
 
 
 def test_a_large_request_cannot_take_the_room_that_its_client_must_leave():
-    admission = Admission(Settings(max_queued_mib=40))
-    admission.admit(Ticket("m", "heavy", 1, 20 * MIB), 60, lambda _: 0)
+    admission = Admission(Settings(max_queued_mib=40), lambda _: 0)
+    admission.admit(Ticket("m", "heavy", 1, 20 * MIB), 60)
     assert fill(admission, Ticket("m", "heavy", 1, 20 * MIB)) == 0
 
 
 @pytest.mark.parametrize(("num_series", "admitted"), [(1, 61), (10, 7)])
 def test_work_that_would_expire_in_the_queue_is_refused_but_not_a_light_clients(num_series, admitted):
-    admission = Admission(Settings())
-    assert fill(admission, Ticket("m", "heavy", num_series, 1), timeout_s=10.01, series_s=0.1) == admitted
-    admission.admit(Ticket("m", "light", 1, 1), timeout_s=1, series_s=lambda _: 0.1)
+    admission = Admission(Settings(), lambda _: 0.1)
+    assert fill(admission, Ticket("m", "heavy", num_series, 1), timeout_s=10.01) == admitted
+    admission.admit(Ticket("m", "light", 1, 1), timeout_s=1)
 
 
 def test_a_clients_large_requests_do_not_count_in_full_against_its_small_one():
-    admission = Admission(Settings())
+    admission = Admission(Settings(), lambda _: 0.1)
     for _ in range(5):
-        admission.admit(Ticket("m", "", 10_000, 1), 1e6, lambda _: 0.1)
-    admission.admit(Ticket("m", "", 1, 1), 1, lambda _: 0.1)
+        admission.admit(Ticket("m", "", 10_000, 1), 1e6)
+    admission.admit(Ticket("m", "", 1, 1), 1)
 
 
 async def test_a_full_node_refuses_at_once_and_still_lets_another_client_in(stage):
