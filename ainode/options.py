@@ -42,6 +42,8 @@ def number(above: float = -math.inf, below: float = math.inf) -> Parser:
     wanted = f"a number {' and '.join(bounds)}" if bounds else "a finite number"
 
     def parse(value: object) -> float:
+        if type(value) is float and above < value < below:
+            return value
         if isinstance(value, bool) or not isinstance(value, (float, str, numbers.Real)):
             raise ValueError(wanted)
         try:

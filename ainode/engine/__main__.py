@@ -62,7 +62,7 @@ class Channel:
         return unframe(body)
 
     def send(self, message: FromPool) -> None:
-        data = b"".join(frame(message))
+        data = frame(message)
         try:
             with self._sending:
                 self._connection.sendall(data)

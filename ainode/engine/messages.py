@@ -199,7 +199,7 @@ FromPool = Ready | Loaded | LoadFailed | Unloaded | Dropped | StepStarted | Step
 FRAME_HEADER = struct.Struct("<Q")
 
 
-def frame(message: object) -> tuple[bytes, bytes]:
+def frame(message: object) -> bytes:
     """A header and a body, for the private socket between a node and its child. Nothing from outside is unpickled.
 
     The two messages of every forecast travel as plain tuples, since pickle imports each class that it meets by name.
@@ -209,7 +209,7 @@ def frame(message: object) -> tuple[bytes, bytes]:
     elif isinstance(message, list):
         message = [(*each[:2], each.tasks.flattened(), *each[3:]) if type(each) is Submit else each for each in message]
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return FRAME_HEADER.pack(len(body)), body
+    return FRAME_HEADER.pack(len(body)) + body
 
 
 def unframe(body: bytes | bytearray) -> Any:

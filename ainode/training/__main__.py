@@ -52,7 +52,7 @@ def main() -> None:
     threading.Thread(target=_exit_with_node, args=[connection], daemon=True).start()
 
     def send(message: FromJob) -> None:
-        connection.sendall(b"".join(frame(message)))
+        connection.sendall(frame(message))
 
     try:
         gc.disable()  # Imports leave little garbage, and looking for it takes much of their time.

@@ -26,7 +26,8 @@ def any_true(flags: Bools) -> bool:
 def pack(parts: Sequence[Lines]) -> Lines:
     """The lines of all parts, packed. The values may be a view of the caller's, so they must not be changed."""
     if len(parts) == 1 and len(parts[0].starts) == 1:
-        return Lines(parts[0][0], _FIRST, parts[0].lengths)
+        (one,) = parts
+        return one if len(one.values) == one.lengths.item() else Lines(one[0], _FIRST, one.lengths)
     values = join([part[0] if len(part.starts) == 1 else part.packed().values for part in parts])
     lengths = join([part.lengths for part in parts])
     return Lines(values, starts_of(lengths), lengths)

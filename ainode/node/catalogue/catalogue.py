@@ -225,10 +225,12 @@ class Catalogue:
         return self._store.folder("builtin", model_id) if stamp and all(stamp) else None
 
     def _registered(self, model_id: str) -> Entry | None:
+        known_stamp, known = self._inspected.get(model_id, (None, ""))
+        if known_stamp and type(known) is Entry and not known.base and self._store.is_unchanged(model_id, known_stamp):
+            return known
         stamp = self._store.stamp("user_defined", model_id, replaceable=model_id not in self._builtins)
         if stamp is None:
             return None
-        known_stamp, known = self._inspected.get(model_id, (None, ""))
         base = known.base if isinstance(known, Entry) else None
         if known_stamp != stamp or (base and (self._registered(base.id) or self._builtins.get(base.id)) != base):
             try:

@@ -61,6 +61,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._marker, self._incoming, self._replaced = root / "store.json", root / ".incoming", root / ".replaced"
+        self._registered = f"{root}/user_defined/"
         self._check_format()
 
     def folder(self, category: Category, model_id: str) -> Path:
@@ -75,7 +76,7 @@ class Store:
         """A value that changes whenever the model's files do, or None if it has no folder."""
         # This runs for every request, and pathlib would take longer than the system calls themselves.
         folder = f"{self.root}/{category}/{model_id}"
-        if not is_model_id(model_id):
+        if not is_model_id(model_id) or not (replaceable or os.access(folder, os.F_OK)):
             return None
         stamp = _stamp(folder)
         for _ in range(2 * replaceable):  # Twice, in case the first look falls into the next replacement.
@@ -83,6 +84,10 @@ class Store:
                 self._finish_replacements()
                 stamp = _stamp(folder)
         return stamp
+
+    def is_unchanged(self, model_id: str, stamp: Stamp) -> bool:
+        """Whether a registered model still has this stamp. In the middle of a replacement it has none."""
+        return _stamp(self._registered + model_id) == stamp
 
     def base_of(self, model_id: str) -> str | None:
         """For a registered adapter, the id of its base. None for any other model."""

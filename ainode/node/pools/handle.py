@@ -71,11 +71,11 @@ class PoolHandle:
             return
         self.silent_s = 0.0
         match message:
+            case m.StepDone():
+                self.step = None
             case m.StepStarted():
                 self.step = message if message.parts else None
                 return
-            case m.StepDone():
-                self.step = None
             case m.Dropped():
                 self.num_unanswered -= 1
             case m.Ready():

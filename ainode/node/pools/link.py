@@ -45,7 +45,7 @@ class ChildProcess(asyncio.Protocol):
             try:
                 loop = asyncio.get_running_loop()
                 self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours.dup())
-                self._transport.writelines(frame(self._config))
+                self._transport.write(frame(self._config))
                 with closing(self._transport):
                     await self._closed.wait()
             finally:
@@ -59,7 +59,7 @@ class ChildProcess(asyncio.Protocol):
 
     def send(self, messages: Sequence[ToPool]) -> None:
         if not self._transport.is_closing():
-            self._transport.writelines(frame(list(messages)))
+            self._transport.write(frame(list(messages)))
 
     async def resident_bytes(self) -> int | None:
         try:

@@ -34,10 +34,14 @@ _timeout = number(above=0, below=1e7)
 class _Terms:
     """What a request asks of its model, whatever its series are."""
 
+    asked: tuple[str, int, str] | None
+    """The model, the horizon and the tenant, if the request has nothing else."""
+    own_info: ModelInfo
     options: Mapping[str, object]
     """As they were given, over the node's defaults for the model."""
     recipe: Recipe | None
     info: ModelInfo
+    """`own_info` with the wrappers that the options switch on."""
     question: Question
     together: bool
 
@@ -49,7 +53,7 @@ class Intake:
         self._composer = Composer(resolver, router, SharedWork(settings, router, metrics))
         self._admission = Admission(settings, router.series_s)
         self._calls: dict[Call, Ticket] = {}
-        self._last_terms: tuple[object, _Terms] | None = None
+        self._last_terms: _Terms | None = None
         metrics.queue_depth.set_function(lambda: self._admission.num_requests)
         metrics.queued_bytes.set_function(lambda: self._admission.num_bytes)
 
@@ -158,18 +162,18 @@ class Intake:
     def _terms(self, request: ForecastRequest, entry: Entry, info: ModelInfo) -> _Terms:
         """A database asks the same plain question again and again, so the last one is kept."""
         plain = type(request.horizon) is int and not (len(request.quantiles) or request.options or request.embeddings)
-        asked = (info, request.model, request.horizon, request.tenant) if plain else None
-        if asked and self._last_terms and self._last_terms[0] == asked:
-            return self._last_terms[1]
+        asked = (request.model, request.horizon, request.tenant) if plain else None
+        if (last := self._last_terms) and last.asked == asked and last.own_info is info:
+            return last
         options = {**self._settings.model_options.get(request.model, {}), **request.options}
         recipe, suggest = find_recipe(entry.architecture.recipe, options), self._resolver.suggest
-        info = wrapped(info, options)
+        own_info, info = info, wrapped(info, options)
         question = make_question(info, request.horizon, request.quantiles, options, suggest, request.tenant)
         if request.embeddings:
             question = with_embeddings(info, question, request.embeddings, suggest)
-        terms = _Terms(options, recipe, info, question, bool(question.options.get("cross_learning")))
+        terms = _Terms(asked, own_info, options, recipe, info, question, bool(question.options.get("cross_learning")))
         if asked:
-            self._last_terms = asked, terms
+            self._last_terms = terms
         return terms
 
     def _tasks(self, request: ForecastRequest, terms: _Terms) -> tuple[TaskBlock, dict[int, AinodeError]]:

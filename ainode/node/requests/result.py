@@ -35,10 +35,18 @@ class PendingResult:
     def __init__(self, tasks: TaskBlock, on_end: OnEnd | None = None) -> None:
         """Only a result with `on_end` keeps its values, for the cache and for listeners who come late."""
         self.listeners: list[Listener] = []
-        self.num_done = np.zeros(len(tasks), np.int64)
-        """For each series, the points that have been passed on; the whole horizon once it has failed."""
+        self._progress: list[tuple[int, int, int]] = []
+        """The first and the stop of some series, and the points that they had reached, in the order of the news."""
         self._horizon, self.offsets, self._on_end = tasks.question.horizon, tasks.output_offsets, on_end
         self._values = NO_VALUES
+
+    @property
+    def num_done(self) -> Ints:
+        """For each series, the points that have been passed on; the whole horizon once it has failed."""
+        counts = np.zeros(len(self.offsets) - 1, np.int64)
+        for first, stop, count in self._progress:
+            counts[first:stop] = count
+        return counts
 
     def listen(self, listener: Listener) -> None:
         """A listener who comes late is first told the points so far. Its series must not have ended."""
@@ -52,7 +60,8 @@ class PendingResult:
 
     def add(self, first: int, stop: int, start: int, values: Floats) -> None:
         """The next points of the series from `first` up to `stop`."""
-        self.num_done[first:stop] = end = start + values.shape[-1]
+        end = start + values.shape[-1]
+        self._progress.append((first, stop, end))
         if self._on_end:
             whole = values if end - start == self._horizon else self._keep(first, stop, start, values)
             if end == self._horizon:
@@ -60,7 +69,7 @@ class PendingResult:
         self._tell(first, stop, start, values, end == self._horizon)
 
     def fail(self, first: int, stop: int, error: AinodeError) -> None:
-        self.num_done[first:stop] = self._horizon
+        self._progress.append((first, stop, self._horizon))
         if self._on_end:
             self._on_end(first, stop, None)
         self._tell(first, stop, 0, NO_VALUES, True, error)
@@ -81,7 +90,9 @@ class PendingResult:
     ) -> None:
         for listener in tuple(self.listeners):
             if listener.places is None:
-                indices, own = listener.indices[first:stop], values
+                indices, own = listener.indices, values
+                if stop - first < len(indices):
+                    indices = indices[first:stop]
             else:
                 wanted = slice(*listener.places.searchsorted((first, stop)))
                 indices = listener.indices[wanted]

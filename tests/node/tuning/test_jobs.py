@@ -136,7 +136,7 @@ def test_the_process_ends_when_the_node_has_gone():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         child = process._spawn(theirs, nice=0)
-        ours.sendall(b"".join(frame(assignment_for(sines(), steps=10_000))))
+        ours.sendall(frame(assignment_for(sines(), steps=10_000)))
     try:
         assert child.wait(60) == 0
     finally:
