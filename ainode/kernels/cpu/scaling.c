@@ -18,7 +18,7 @@ INLINE double moment(const double *x, int64_t length, double centre, const int p
 }
 
 // `moments` gets each line's centre, and then each line's spread, which is NaN unless the line is ordinary.
-// Returns the number of such lines, or -1 if the lengths do not add up to `size`.
+// Returns the number of lines that are not, or -1 if the lengths do not add up to `size`.
 EXPORT int64_t standardise(const double *x, const int64_t *lengths, double *y, double *moments, int64_t lines, int64_t size,
                            int64_t ddof, double epsilon) {
     int64_t unusual = 0;

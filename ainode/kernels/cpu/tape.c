@@ -1,4 +1,7 @@
 // Replays a network's kernel calls, which tape.py has recorded and checked.
+#define _GNU_SOURCE
+#include <sys/mman.h>
+
 #include "attention.h"
 #include "linear.h"
 #include "norm.h"
@@ -6,6 +9,7 @@
 enum { LINEAR, SPARSE_LINEAR, ATTENTION, LAYER_NORM, TAKE_WANTED, FILL_BLANK };
 // A buffer is named by the floats that lie before it for each token, or by one of these.
 enum { NONE = -1, INPUT = -2, OUTPUT = -3 };
+enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 32 << 20 };  // The latter is as in `keep_freed_memory`.
 
 typedef struct {
     int64_t kind, x, other, y;  // `other` is a map's residual, or the tokens that may be blank.
@@ -58,10 +62,18 @@ static int perform(const Pass *pass, const Operation *op) {
     return 1;
 }
 
+// The allocator keeps smaller blocks for reuse. A large one is mapped afresh, and huge pages spare it most of its page faults.
+static float *allocate(int64_t bytes) {
+    if (bytes < LARGE_BLOCK) return aligned_alloc(CACHE_LINE, bytes + CACHE_LINE);
+    float *block = aligned_alloc(HUGE_PAGE, round_up(bytes, HUGE_PAGE));
+    if (block) madvise(block, bytes, MADV_HUGEPAGE);
+    return block;
+}
+
 // `floats` is what all buffers take for one token. Returns 0 if there was no memory.
 EXPORT int replay(const Operation *operations, int64_t count, int64_t floats, const Layout *layout, const int64_t *wanted,
                   float *input, float *output, int64_t num_tokens, int64_t num_wanted, int threads) {
-    float *buffers = aligned_alloc(CACHE_LINE, num_tokens * floats * sizeof(float) + CACHE_LINE);
+    float *buffers = allocate(num_tokens * floats * sizeof(float));
     const Pass pass = {layout, wanted, input, output, buffers, num_tokens, num_wanted, threads};
     int begun = begin_own_threads(threads), done = buffers != NULL;
     for (int64_t i = 0; done && i < count; i++) done = perform(&pass, operations + i);
