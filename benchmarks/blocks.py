@@ -209,12 +209,16 @@ def measure_call(trees, models_dir, arguments):
     with timed_nodes(trees, models_dir=models_dir, **NO_CACHES) as nodes:
         for model in arguments.models:
             model_id = write_model(models_dir, model, narrow=arguments.tiny)
-            turns = take_turns(nodes, arguments.rounds, partial(calls_ms, model=model_id, num_calls=arguments.calls))
-            (old, old_whole), (new, new_whole) = np.median(turns, axis=(1, 2))
-            cells = f"{old:.2f} → {new:.2f}", f"{new / old - 1:+.0%}", f"{old_whole:.2f} → {new_whole:.2f}"
+            turn = partial(calls_ms, model=model_id, num_calls=arguments.calls)
+            turns = np.median(take_turns(nodes, arguments.call_rounds, turn), axis=2)
+            (old, old_whole), (new, new_whole) = np.median(turns, axis=1)
+            # The host's speed changes within seconds, so each turn is compared with the one just before it.
+            low, change, high = np.percentile(turns[1, :, 0] / turns[0, :, 0] - 1, [25, 50, 75])
+            changes = f"{change:+.0%} ({low:+.0%} to {high:+.0%})"
+            cells = f"{old:.2f} → {new:.2f}", changes, f"{old_whole:.2f} → {new_whole:.2f}"
             rows.append([TITLES[model] + (", narrow" if arguments.tiny else ""), *cells])
     what = f"One Thrift call, median ms, {arguments.baseline} → working tree"
-    return table([what, "Outside the network", "Change", "The whole call"], rows)
+    return table([what, "Outside the network", "Change (quartiles)", "The whole call"], rows)
 
 
 PARTS = {"arrow": measure_arrow, "processor": measure_processor, "nixtla": measure_nixtla, "call": measure_call}
@@ -228,7 +232,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--arrow-series", type=int, default=20_000, help="in a request of the part arrow")
     parser.add_argument("--processor-series", type=int, default=2000, help="in a request of processor and nixtla")
-    parser.add_argument("--calls", type=int, default=20, help="in each turn of the part call")
+    parser.add_argument("--call-rounds", type=int, default=40, help="the rounds of the part call")
+    parser.add_argument("--calls", type=int, default=7, help="in each turn of the part call")
     parser.add_argument("--tiny", action="store_true", help="narrow networks for the part call too")
     arguments = parser.parse_args()
 

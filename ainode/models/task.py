@@ -72,6 +72,11 @@ class Question:
             (self.horizon, self.quantiles, dict(self.options), self.tenant, self.point_levels, self.embedding)
         )
 
+    @cached_property
+    def text(self) -> bytes:
+        """Equal for equal questions, which their pickles need not be."""
+        return repr(self).encode()
+
     def cache_scope(self, salt: str) -> bytes:
         """Series share cached work only if this is equal. `salt` is a series' own."""
         return repr((self.tenant, self.options["cache_salt"], salt, self.adapter)).encode()

@@ -227,3 +227,19 @@ def test_every_series_of_every_block_has_each_round_once_within_the_budgets(arri
             if not rounds_left[each]:
                 del held[each]
     assert not any(rounds_left.values())
+
+
+def test_a_lone_series_runs_whatever_its_size_and_can_be_cancelled_before_any_round():
+    scheduler = scheduler_of(state_bytes=1)
+    (lone,) = add(scheduler, tokens=99, state=99, rounds=3)
+    assert (len(scheduler), step(scheduler), len(scheduler)) == (1, [lone], 1)
+    scheduler.cancel(lone.id)
+    assert (len(scheduler), scheduler.schedule()) == (0, None)
+
+
+def test_a_lone_series_keeps_its_turn_and_its_state_when_others_arrive():
+    scheduler = scheduler_of(state_bytes=10)
+    (lone,) = add(scheduler, state=9, rounds=2)
+    step(scheduler)
+    (small,), (large,) = add(scheduler), add(scheduler, state=5)
+    assert [step(scheduler), step(scheduler)] == [[lone, small], [large]]

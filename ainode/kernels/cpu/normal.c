@@ -10,10 +10,17 @@
 enum { LAYERS = 256, POOL = 4, BUFFER = 512 };
 typedef unsigned __int128 Wide;
 
-// As `_ziggurat` in normal.py makes it. A word's low 9 bits choose a layer and a sign, and the other 23 a place in the layer.
+typedef union {
+    struct {
+        float step;   // From one place to the next.
+        float inner;  // Places below this lie wholly under the curve.
+    };
+    uint64_t both;
+} Layer;
+
+// As `ziggurat` in normal.py makes it. A word's low 9 bits choose a layer and a sign, and the other 23 a place in the layer.
 typedef struct {
-    float step[2 * LAYERS];   // From one place to the next. The second half is negative.
-    float inner[2 * LAYERS];  // Places below this lie wholly under the curve.
+    Layer layers[2 * LAYERS];  // The second half has negative steps.
     float height[LAYERS];
     float tail;  // Where the layers end.
 } Ziggurat;
@@ -90,16 +97,33 @@ static int settle(const Ziggurat *table, Generator *random, uint32_t word, float
     return 1;
 }
 
+// Both return how many of their words gave a number at once. The next word's number is written too, but has yet to be settled.
+INLINE int64_t draw_one(const Ziggurat *table, const uint32_t *words, float *out) {
+    const Layer layer = table->layers[*words % (2 * LAYERS)];
+    const float place = (int32_t)(*words >> 9);
+    *out = place * layer.step;
+    return place < layer.inner;
+}
+
+INLINE int64_t draw_vector(const Ziggurat *table, const uint32_t *words, float *out) {
+    // `volatile` has each word read from memory, which is quicker than taking it out of a vector.
+    VECTOR_OF(uint64_t, LANES) layers;
+    UNROLL for (int i = 0; i < LANES; i++) layers[i] = table->layers[((volatile uint32_t *)words)[i] % (2 * LAYERS)].both;
+    const Floats step = (Floats)__builtin_convertvector(layers, Ints), inner = (Floats)__builtin_convertvector(layers >> 32, Ints);
+    const Floats place = to_floats(*(const Ints *)words >> 9 & (1 << 23) - 1);
+    store(out, place * step);
+    const uint64_t outer = nonzero_lanes((Floats)(place >= inner));
+    return __builtin_expect(!outer, 1) ? LANES : __builtin_ctzll(outer);
+}
+
 static void draw(const Ziggurat *table, Generator *random, float *restrict out, int64_t size) {
     for (float *end = out + size; out < end;) {
         if (random->used == BUFFER) refill(random);
         const uint32_t *words = random->words + random->used;
-        int64_t count = min(end - out, BUFFER - random->used), i = 0;
-        _Pragma("clang loop unroll_count(4)") for (; i < count; i++) {
-            float place = (int32_t)(words[i] >> 9);
-            out[i] = place * table->step[words[i] % (2 * LAYERS)];
-            if (place >= table->inner[words[i] % (2 * LAYERS)]) break;
-        }
+        int64_t count = min(end - out, BUFFER - random->used), i = 0, drawn = LANES;
+        while (i + LANES <= count && (drawn = draw_vector(table, words + i, out + i)) == LANES) i += LANES;
+        if (drawn < LANES) i += drawn;
+        else ROLLED while (i < count && draw_one(table, words + i, out + i)) i++;
         out += i;
         random->used += min(i + 1, count);
         if (i < count) out += settle(table, random, words[i], out);

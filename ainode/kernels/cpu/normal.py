@@ -55,4 +55,5 @@ def ziggurat() -> NDArray[np.float32]:
         edges.insert(0, math.sqrt(-2 * math.log(curve(edges[0]) + area / edges[0])))
     widths = np.array([area / curve(_TAIL), *edges])
     steps, inner = widths / _PLACES, np.round(np.array([_TAIL, 0, *edges[:-1]]) / widths * _PLACES)
-    return np.concatenate([steps, -steps, inner, inner, [1, *map(curve, edges), _TAIL]]).astype(np.float32)
+    layers = np.stack([np.append(steps, -steps), np.tile(inner, 2)], axis=1).ravel()
+    return np.concatenate([layers, [1, *map(curve, edges), _TAIL]]).astype(np.float32)

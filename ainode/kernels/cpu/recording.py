@@ -5,6 +5,7 @@ Any other use of a stand-in, such as in one of torch's operations, raises an err
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,6 +17,8 @@ from ainode.kernels.cpu import InstructionSet, checked
 from ainode.kernels.cpu.linear import IntegerLinear
 from ainode.kernels.cpu.norm import CompiledLayerNorm
 from ainode.kernels.linear import StandIn, fill_blank
+
+log = logging.getLogger(__name__)
 
 Kind = Literal["input", "linear", "sparse_linear", "attention", "layer_norm", "take_wanted", "fill_blank"]
 
@@ -70,9 +73,14 @@ def record(
     recorder = Recorder(spec, instructions)
     try:
         output = network(Value(recorder, "input", num_features), recorder)
-    except Exception:  # If the network itself is at fault, its first real call raises the error again.
+        _require(output is recorder.values[-1] and output.kind != "input")
+    except Exception as error:  # If the network itself is at fault, its first real call raises the error again.
+        log.debug("A network will call its kernels one by one, since it cannot be recorded: %s", repr(error))
         return None
-    return recorder.values if output is recorder.values[-1] and output.kind != "input" else None
+    finally:
+        # The values refer to the recorder, and that cycle would keep the weights alive until the next collection.
+        values, recorder.values = recorder.values, []
+    return values
 
 
 def _linear(linear: IntegerLinear, x: Value, residual: Value | None) -> Value:

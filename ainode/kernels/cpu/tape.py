@@ -55,7 +55,6 @@ class Tape:
             value.constants = [*value.constants, *later.constants]
         names, self._floats_per_token = _assign_buffers(values)
         self._operations = (_Operation * (len(values) - 1))(*(_operation(each, names) for each in values[1:]))
-        values[0].recorder.values.clear()  # That cycle would keep the weights alive until the next collection.
 
     def __call__(self, tokens: NDArray[Any], spans: Spans, slab: Slab) -> NDArray[np.float32]:
         attention = PackedAttention(self._spec, spans, slab, self._instructions)

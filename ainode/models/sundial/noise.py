@@ -28,8 +28,9 @@ def draw_distinct(keys: Sequence[tuple[int, int]], num_samples: int, length: int
 
 def shape_seeds(scaled: Floats, lengths: Ints) -> list[int]:
     """For each packed line, a seed from its shape alone. It is coarse, so that level and rounding do not change it."""
-    # The offset keeps round numbers off the edges of the grid.
-    steps = np.floor(scaled * 16 + 0.381966).astype(np.int64)
+    places = scaled * 16
+    places += 0.381966  # This keeps round numbers off the edges of the grid.
+    steps = np.floor(places, out=places).astype(np.int64)
     seeds, start = [], 0
     for length in lengths.tolist():
         seeds.append(int.from_bytes(hashlib.sha256(steps[start : start + length].data).digest()[:8]))

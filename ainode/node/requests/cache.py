@@ -42,7 +42,7 @@ def result_keys(tasks: TaskBlock, setup: object) -> list[bytes]:
     The digest is a cryptographic one because clients share the cache: one who could make two series collide could
     plant a wrong answer for another.
     """
-    block, question = tasks.series, hashlib.blake2b(repr((setup, tasks.question)).encode(), digest_size=32)
+    block, question = tasks.series, hashlib.blake2b(repr(setup).encode() + tasks.question.text, digest_size=32)
     if len(block.history) == len(block) and block.salts is None:
         parts = [_values(block.history, block.line_offsets)]
         heads = [b""] * len(block)
@@ -64,6 +64,8 @@ def result_keys(tasks: TaskBlock, setup: object) -> list[bytes]:
 def _values(lines: Lines, line_offsets: Ints) -> list[memoryview]:
     """Each series' part of packed lines."""
     view = lines.values.data
+    if len(line_offsets) == 2:
+        return [view]
     return [view[start:stop] for start, stop in pairwise(offsets_of(lines.lengths)[line_offsets].tolist())]
 
 

@@ -48,3 +48,12 @@ def test_lengths_that_do_not_fit_are_refused(instructions):
     ):
         with pytest.raises(ValueError, match="lines"):
             compiled(np.ones(past), np.array([length]), ahead, num_future)
+
+
+def test_the_compiled_arcsinh_has_float32s_precision_at_every_size(instructions):
+    tokenizer, compiled = cutters(instructions)
+    patch, sizes = tokenizer.config.patch, np.geomspace(1e-30, 1e18, 2**15).astype(np.float32)
+    values = np.concatenate([sizes, -sizes, np.linspace(-4, 4, 2**15, dtype=np.float32)]).astype(np.float64)
+    lines = np.ones(len(values) // patch, np.int64)
+    features, _ = compiled(values, lines * patch, None, lines)
+    np.testing.assert_allclose(features[::3, patch : 2 * patch].ravel(), np.arcsinh(values), rtol=5e-7)

@@ -100,3 +100,16 @@ async def test_a_load_onto_a_device_of_the_wrong_kind_is_refused_at_once(stage):
     node = await stage.start(num_pools=2)
     with pytest.raises(InvalidInput, match="runs only on the device cpu, not on 1"):
         node.start_loading("fitted", ["1"])
+
+
+async def test_a_job_leaves_at_once_only_for_a_pool_with_nothing_to_do(stage, monkeypatch):
+    node = await stage.start()
+    await node.forecast(ask(0))
+    queued, enqueue = [], node.router.enqueue
+    monkeypatch.setattr(node.router, "enqueue", lambda job: (queued.append(job), enqueue(job)))
+    gate, held = await stage.hold()
+    assert not queued
+    second = await stage.send(ask(10))
+    assert len(queued) == 1
+    gate.open()
+    assert (points(await held), points(await second)) == (counting(0), counting(10))
