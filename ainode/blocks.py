@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, final, overload
 
 import numpy as np
@@ -178,6 +178,12 @@ class Block(Sequence[Series]):
         )
 
     @staticmethod
+    def of_line(values: Floats, has_target_axis: bool, salts: Texts | None, id: str | None = None) -> Block:
+        """A single target. A database sends those one by one, so the small arrays are shared."""
+        history, ids = Lines(values, _ZERO, _length(len(values))), Block.ids if id is None else Ids([id])
+        return Block(history, _ZERO_ONE, _ONE, _YES if has_target_axis else _NO, None, None, ids, salts)
+
+    @staticmethod
     def of(series: Sequence[Series], context: int = 0) -> Block:
         """A block is returned as it is. Other series are copied, so their owner may change them afterwards.
 
@@ -186,7 +192,9 @@ class Block(Sequence[Series]):
         if type(series) is Block:
             return series
         if len(series) == 1 and series[0].values.size == series[0].length and not series[0].past_covariates:
-            return _block_of_one(series[0], context)
+            one = series[0]
+            salt = np.array([one.cache_salt], object) if one.cache_salt else None
+            return Block.of_line(one.values.ravel()[-context:].copy(), one.values.ndim == 2, salt, one.id)
         history: list[Floats] = []
         offsets, num_targets = [0], []
         for one in series:
@@ -362,12 +370,9 @@ def _constant(values: object) -> NDArray[Any]:
     return array
 
 
+@lru_cache(256)
+def _length(length: int) -> Ints:
+    return _constant([length])
+
+
 _ZERO, _ONE, _ZERO_ONE, _NO, _YES = map(_constant, ([0], [1], [0, 1], [False], [True]))
-
-
-def _block_of_one(series: Series, context: int) -> Block:
-    """What `Block.of` makes of one plain target. A database sends those one by one, so the small arrays are shared."""
-    values = series.values.ravel()[-context:].copy()
-    history, axis = Lines(values, _ZERO, np.array([len(values)])), _YES if series.values.ndim == 2 else _NO
-    salts = np.array([series.cache_salt], object) if series.cache_salt else None
-    return Block(history, _ZERO_ONE, _ONE, axis, None, None, Ids([series.id]), salts)

@@ -222,7 +222,13 @@ class RequestPool:
 
     def _finish(self, launched: _Launched) -> None:
         plan, runner = launched.plan, self._runners[launched.plan.model]
-        new = [request for request in plan.requests if not request.num_steps]
+        new, waits_s, calls, num_series = [], [], set(), 0
+        for request in plan.requests:
+            calls.add(request.call)
+            num_series += request.num_series
+            if not request.num_steps:
+                new.append(request)
+                waits_s.append(launched.start - request.arrived)
         results = []
         for wait in launched.waits:
             for request, result in wait():
@@ -232,21 +238,13 @@ class RequestPool:
                     results.append(result)
         # With overlap, the device began this step only when it had finished the one before.
         start, self._last_finish = max(launched.start, self._last_finish), time.monotonic()
-        runner.budget.observe(plan.num_tokens, self._last_finish - start)
-        num_series = sum(request.num_series for request in plan.requests)
+        seconds = self._last_finish - start
+        runner.budget.observe(plan.num_tokens, seconds)
         job_size = num_series * runner.budget.step_tokens // plan.num_tokens if plan.num_tokens else MAX_STEP_TOKENS
         if not (self._batcher.takes_blocks and runner.takes_blocks):
             job_size = min(job_size, _MAX_JOB_ROWS)
         prefix_hits, prefix_misses = cache.take_counts() if (cache := runner.model.prefix_cache) else (0, 0)
-        stats = m.StepStats(
-            seconds=self._last_finish - start,
-            num_series=num_series,
-            num_calls=len({request.call for request in plan.requests}),
-            num_tokens=plan.num_tokens,
-            waits_s=[launched.start - request.arrived for request in new],
-            prefix_hits=prefix_hits,
-            prefix_misses=prefix_misses,
-        )
+        stats = m.StepStats(seconds, num_series, len(calls), plan.num_tokens, waits_s, prefix_hits, prefix_misses)
         results = _join_neighbours(results) if len(results) > 1 else results
         done = m.StepDone(plan.model, results, runner.budget.token_s, job_size, stats)
         for report in by_adapter(done, plan.requests, new) if runner.adapters else (done,):

@@ -130,7 +130,10 @@ class TaskBlock:
     def flattened(self) -> tuple[Any, ...]:
         """Ids and names stay behind, since no pool needs them. Plain bytes pickle several times faster than arrays."""
         block, history = self.series, self.series.history
-        layout = [each.tobytes() for each in (history.starts, history.lengths, block.line_offsets, block.num_targets)]
+        layout = []
+        # One plain line that fills its array needs no layout.
+        if block.future is not None or len(history.starts) != 1 or history.lengths.item() != len(history.values):
+            layout = [a.tobytes() for a in (history.starts, history.lengths, block.line_offsets, block.num_targets)]
         # Pickle copies a large array straight from its memory, which saves making the bytes first.
         values = history.values.tobytes() if history.values.size < 2**14 else history.values
         return self.question.pickled, values, layout, block.future, block.salts
@@ -169,20 +172,13 @@ def _unpickle_question(pickled: bytes) -> Question:
     return Question(*pickle.loads(pickled))
 
 
-def _read_layout(*layout: bytes) -> tuple[Any, ...]:
-    starts, lengths, line_offsets, num_targets = [np.frombuffer(each, np.int64) for each in layout]
-    return starts, lengths, line_offsets, num_targets, np.frombuffer((num_targets > 1).tobytes(), bool)
-
-
-_read_short_layout = lru_cache(64)(_read_layout)
-"""A database sends one line of the same length again and again. The arrays are read-only, so they can be shared."""
-
-
 def unflatten_tasks(question: bytes, values: Any, layout: list[bytes], future: Lines | None, salts: Any) -> TaskBlock:
-    read = _read_short_layout if len(layout[0]) <= 8 else _read_layout
-    starts, lengths, line_offsets, num_targets, has_target_axis = read(*layout)
-    history = Lines(np.frombuffer(values) if isinstance(values, bytes) else values, starts, lengths)
-    block = Block(history, line_offsets, num_targets, has_target_axis, future, salts=salts)
+    values = np.frombuffer(values) if isinstance(values, bytes) else values
+    if layout:
+        starts, lengths, line_offsets, num_targets = [np.frombuffer(each, np.int64) for each in layout]
+        block = Block(Lines(values, starts, lengths), line_offsets, num_targets, num_targets > 1, future, salts=salts)
+    else:
+        block = Block.of_line(values, False, salts)
     return TaskBlock(_unpickle_question(question), block)
 
 

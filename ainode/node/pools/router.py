@@ -133,10 +133,9 @@ class Router:
         return Unavailable(f"Model [{model_id}] was unloaded, and this request did not finish within {limit}.")
 
     def submit(self, job: Job) -> None:
-        """A new job that has nobody to take turns with leaves at once, so that its pool works while the node goes on."""
+        """A new job with nobody to take turns with leaves at once, so that its pool works while the node goes on."""
         if not (self._waiting or self.searching) and (pool := self._best_pool(job)) and not pool.jobs:
-            pool.submit(job)
-            pool.flush()
+            pool.submit(job, flush=True)
         else:
             self.enqueue(job)
 

@@ -101,10 +101,12 @@ class Supervisor:
             return not self.jobs and not self._handle.num_unanswered
         return True
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job, flush: bool = False) -> None:
+        self._handle.post(m.Submit(job.id, job.model.key, job.tasks, job.client, job.call, job.alone))
+        if flush:
+            self._handle.flush()
         self.jobs[job.id] = job
         self._count(job, 1)
-        self._handle.post(m.Submit(job.id, job.model.key, job.tasks, job.client, job.call, job.alone))
 
     def cancel(self, job: Job) -> None:
         self._release(job)

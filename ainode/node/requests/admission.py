@@ -36,6 +36,9 @@ class Tally:
     num_bytes: int = 0
 
 
+_NOTHING = Tally()
+
+
 def check_limits(request: ForecastRequest, settings: Settings, bulk: bool = False) -> int:
     """Returns the bytes that the request and its answer take.
 
@@ -111,7 +114,7 @@ class Admission:
         self._by_model: dict[str, dict[str, Tally]] = {}
 
     def admit(self, ticket: Ticket, timeout_s: float) -> None:
-        own = self._by_client.get(ticket.client) or Tally()
+        own = self._by_client.get(ticket.client, _NOTHING)
         if own.num_requests >= _CLIENT_SHARE * (self._max_requests - self.num_requests):
             raise Overloaded(f"The node is busy: {self.num_requests} requests are waiting. Try again shortly.")
         self._check_bytes(own, ticket.num_bytes)
@@ -127,7 +130,7 @@ class Admission:
     @contextmanager
     def reserve(self, client: str, num_bytes: int) -> Iterator[None]:
         """Count memory that a client's work holds outside any one request."""
-        self._check_bytes(self._by_client.get(client) or Tally(), num_bytes)
+        self._check_bytes(self._by_client.get(client, _NOTHING), num_bytes)
         self.count_bytes(client, num_bytes)
         try:
             yield

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _MAX_JOB_SERIES, _MAX_JOB_POINTS = 4096, 2**20
 """A job is copied and hashed on the event loop. These keep that to some milliseconds, however fast the device is."""
+_NO_SERIES = np.arange(0)
 _ids = itertools.count()
 
 
@@ -142,21 +143,21 @@ class Call:
             return
         max_jobs, job_size = self._router.window(self._model, len(self.tasks))
         for _ in range(max_jobs - len(self._waiting)):
-            if len(self._unstarted):
-                tasks, indices = self._cut(job_size)
-                self._waiting |= self._work.start(
-                    self._model, tasks, indices, self.request.client, self._id, self._hear
-                )
+            if not len(self._unstarted):
+                break
+            tasks, indices = self._cut(job_size)
+            self._waiting |= self._work.start(self._model, tasks, indices, self.request.client, self._id, self._hear)
         self._router.dispatch()
 
     def _cut(self, job_size: int) -> tuple[TaskBlock, Ints]:
         """The next job's series, as a copy that the caller cannot change between hashing and sending."""
         series, question = self.tasks.series, self.tasks.question
-        indices = self._unstarted[: min(job_size, _MAX_JOB_SERIES)]
+        indices, self._unstarted = self._unstarted, _NO_SERIES
         if len(indices) > 1:
-            sizes = series.take(indices).series_points(question.horizon * (1 + len(question.quantiles)))
-            indices = indices[: max(1, int(sizes.cumsum().searchsorted(_MAX_JOB_POINTS)))]
-        self._unstarted = self._unstarted[len(indices) :]
+            most = series.take(indices[: min(job_size, _MAX_JOB_SERIES)])
+            sizes = most.series_points(question.horizon * (1 + len(question.quantiles)))
+            count = max(1, int(sizes.cumsum().searchsorted(_MAX_JOB_POINTS)))
+            indices, self._unstarted = indices[:count], indices[count:]
         if len(indices) == len(series) and type(self.request.series) is not Block:
             return self.tasks, indices  # It was copied when the block was made.
         return TaskBlock(question, series.take(indices).packed()), indices

@@ -88,7 +88,6 @@ class Intake:
         else:
             call = self._composer.call(terms.recipe, request, terms.options, self._on_end)
         self._calls[call] = ticket
-        self._metrics.postpone(self._metrics.requests.inc)
         try:
             if served is None:
                 # A first use may download. Unless the caller set the deadline, that has an allowance of its own.
@@ -107,6 +106,8 @@ class Intake:
         except BaseException:
             call.abandon()
             raise
+        finally:
+            self._metrics.postpone(self._metrics.requests.inc)
         return call
 
     def check(self, request: ForecastRequest) -> None:

@@ -71,12 +71,12 @@ def _spawn(connection: socket.socket, nice: int) -> subprocess.Popen[bytes]:
 
 
 async def _talk(
-    connection: socket.socket, assignment: tuple[bytes, bytes], report: Callable[[Report], None]
+    connection: socket.socket, assignment: bytes, report: Callable[[Report], None]
 ) -> Trained | AinodeError | None:
     """The process's last message, or None if it ended without one."""
     reader, writer = await asyncio.open_unix_connection(sock=connection.dup())
     with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
-        writer.writelines(assignment)
+        writer.write(assignment)
         while True:
             (size,) = FRAME_HEADER.unpack(await reader.readexactly(FRAME_HEADER.size))
             message: FromJob = pickle.loads(await reader.readexactly(size))
