@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left
 from collections import OrderedDict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _SCOPE_BYTES = hashlib.sha256().digest_size
 _NO_SLOTS = np.empty(0, np.int64)
 
 
+@lru_cache(256)
 def scope_digest(scope: bytes) -> bytes:
     return hashlib.sha256(scope).digest()
 
