@@ -180,7 +180,7 @@ class Block(Sequence[Series]):
     @staticmethod
     def of_line(values: Floats, has_target_axis: bool, salts: Texts | None, id: str | None = None) -> Block:
         """A single target. A database sends those one by one, so the small arrays are shared."""
-        history, ids = Lines(values, _ZERO, _length(len(values))), Block.ids if id is None else Ids([id])
+        history, ids = Lines(values, _ZERO, single(len(values))), Block.ids if id is None else Ids([id])
         return Block(history, _ZERO_ONE, _ONE, _YES if has_target_axis else _NO, None, None, ids, salts)
 
     @staticmethod
@@ -371,8 +371,9 @@ def _constant(values: object) -> NDArray[Any]:
 
 
 @lru_cache(256)
-def _length(length: int) -> Ints:
-    return _constant([length])
+def single(count: int) -> Ints:
+    """`[count]`, shared and read-only. A single call runs on cold caches, where making any array is dear."""
+    return _constant([count])
 
 
 _ZERO, _ONE, _ZERO_ONE, _NO, _YES = map(_constant, ([0], [1], [0, 1], [False], [True]))

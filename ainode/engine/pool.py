@@ -64,7 +64,7 @@ def serve(config: m.PoolConfig, inbox: Inbox, send: Callable[[m.FromPool], None]
         log.critical("%s: %s", type(error).__name__, error)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Launched:
     """A step that the device has been given."""
 

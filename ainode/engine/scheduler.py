@@ -25,7 +25,7 @@ class Limits(Protocol):
     def state_bytes(self) -> int: ...
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Plan:
     model: str
     requests: list[InferenceRequest]

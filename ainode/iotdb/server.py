@@ -108,7 +108,7 @@ class Connection(asyncio.Protocol):
         self.buffer = bytearray()
         self.call: asyncio.Task[None] | None = None
         self.idle_since = time.monotonic()
-        self._server = server
+        self._server, self._loop = server, asyncio.get_running_loop()
         self._transport: asyncio.Transport
         self._open = True
         self._can_write = self._reading = True
@@ -170,13 +170,13 @@ class Connection(asyncio.Protocol):
             return
         if payload is not None:
             self._clear_deadline()
-            self.call = asyncio.create_task(self._answer(payload))
+            self.call = self._loop.create_task(self._answer(payload))
         elif self._can_write and not self.buffer:
             self._clear_deadline()
         elif not self._deadline:
             timeout_s = self._server.settings.request_timeout_s
             reason = f"it took more than {timeout_s:g} s to send a message or to read a reply"
-            self._deadline = asyncio.get_running_loop().call_later(timeout_s, self.drop, reason)
+            self._deadline = self._loop.call_later(timeout_s, self.drop, reason)
 
     def _next_payload(self) -> bytes | None:
         buffer, limit_mib = self.buffer, self._server.settings.max_message_mib

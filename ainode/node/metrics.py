@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -50,10 +50,14 @@ class Metrics:
         self._lookups = cache(lambda name, hit: (self._hits if hit else self._misses).labels(name))
         self._postponed: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
     def postpone(self, count: Callable[..., None], *arguments: Any) -> None:
         """Count on the event loop's next turn, once the request that is ready has been sent on or answered."""
         if not self._postponed:
-            asyncio.get_running_loop().call_soon(self._catch_up)
+            self._loop.call_soon(self._catch_up)
         self._postponed.append((count, arguments))
 
     def time_request(self, front_end: FrontEnd, started: float) -> None:

@@ -9,6 +9,7 @@
 
 enum { LAYERS = 256, POOL = 4, BUFFER = 512 };
 typedef unsigned __int128 Wide;
+typedef VECTOR_OF(uint64_t, LANES) Longs;
 
 typedef union {
     struct {
@@ -25,8 +26,10 @@ typedef struct {
     float tail;  // Where the layers end.
 } Ziggurat;
 
+// Each lane has one of the next states, and goes on by `LANES` states at a time: it is multiplied by `factor`, and `offset` is added.
 typedef struct {
-    Wide state, increment;
+    Longs low, high;
+    Wide factor, offset;
     int64_t used;
     uint32_t words[BUFFER];
 } Generator;
@@ -50,28 +53,31 @@ static void seed(Generator *random, uint32_t a, uint64_t b) {
     uint64_t parts[4] = {0};
     salt = 0x8B51F9DD;
     for (int i = 0; i < 8; i++) parts[i / 2] |= (uint64_t)hash(pool[i % POOL], &salt, 0x58F38DED) << i % 2 * 32;
-    random->increment = ((Wide)parts[2] << 64 | parts[3]) << 1 | 1;
-    random->state = (((Wide)parts[0] << 64 | parts[1]) + random->increment) * MULTIPLIER + random->increment;
-    random->used = BUFFER;
-}
-
-INLINE void put(uint32_t *words, Wide state) {
-    uint64_t bits = __builtin_rotateright64(state >> 64 ^ state, state >> 122);
-    memcpy(words, &bits, sizeof bits);
-}
-
-// Odd and even states advance two steps at a time, so that neither waits for the other's multiplication.
-static void refill(Generator *random) {
-    Wide increment = random->increment, twice = increment * MULTIPLIER + increment;
-    Wide odd = random->state * MULTIPLIER + increment, even = random->state;
-    for (int i = 0; i < BUFFER; i += 4) {
-        put(random->words + i, odd);
-        odd = odd * (MULTIPLIER * MULTIPLIER) + twice;
-        even = even * (MULTIPLIER * MULTIPLIER) + twice;
-        put(random->words + i + 2, even);
+    const Wide increment = ((Wide)parts[2] << 64 | parts[3]) << 1 | 1;
+    Wide state = (((Wide)parts[0] << 64 | parts[1]) + increment) * MULTIPLIER + increment;
+    random->factor = 1, random->offset = 0, random->used = BUFFER;
+    ROLLED for (int i = 0; i < LANES; i++) {
+        state = state * MULTIPLIER + increment;
+        random->low[i] = state, random->high[i] = state >> 64;
+        random->factor *= MULTIPLIER, random->offset = random->offset * MULTIPLIER + increment;
     }
-    random->state = even;
-    random->used = 0;
+}
+
+// Vectors multiply 32 bits by 32, so the carry from the low 64 bits is worked out by long multiplication.
+static void refill(Generator *random) {
+    const uint64_t HALF = UINT32_MAX, factor = random->factor, offset = random->offset;
+    const uint64_t high_factor = random->factor >> 64, high_offset = random->offset >> 64;
+    Longs low = random->low, high = random->high;
+    ROLLED for (int i = 0; i < BUFFER; i += 2 * LANES) {
+        const Longs bits = high ^ low, turn = high >> 58;
+        *(Longs *)(random->words + i) = bits >> turn | bits << (-turn & 63);
+        const Longs first = (low & HALF) * (factor & HALF) + (offset & HALF);
+        const Longs second = (low >> 32) * (factor & HALF) + (first >> 32) + (offset >> 32);
+        const Longs third = (low & HALF) * (factor >> 32) + (second & HALF);
+        high = high * factor + low * high_factor + (low >> 32) * (factor >> 32) + (second >> 32) + (third >> 32) + high_offset;
+        low = (first & HALF) | third << 32;
+    }
+    random->low = low, random->high = high, random->used = 0;
 }
 
 INLINE uint32_t next_word(Generator *random) {
@@ -107,7 +113,7 @@ INLINE int64_t draw_one(const Ziggurat *table, const uint32_t *words, float *out
 
 INLINE int64_t draw_vector(const Ziggurat *table, const uint32_t *words, float *out) {
     // `volatile` has each word read from memory, which is quicker than taking it out of a vector.
-    VECTOR_OF(uint64_t, LANES) layers;
+    Longs layers;
     UNROLL for (int i = 0; i < LANES; i++) layers[i] = table->layers[((volatile uint32_t *)words)[i] % (2 * LAYERS)].both;
     const Floats step = (Floats)__builtin_convertvector(layers, Ints), inner = (Floats)__builtin_convertvector(layers >> 32, Ints);
     const Floats place = to_floats(*(const Ints *)words >> 9 & (1 << 23) - 1);

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ainode.blocks import Ints, ranges
+from ainode.blocks import Ints, ranges, single
 from ainode.kernels import NO_SLOT, Slab, Spans
 from ainode.models.layers.decoder_row import DecoderRow, Inputs, State
 from ainode.models.layers.lease import Lease
 from ainode.models.layers.lines import extend, join, per_item, starts_of
 from ainode.models.layers.prefix_cache import PrefixCache, prefix_key, scope_digest
-
-_ONE = np.ones(1, np.int64)
 
 
 class RowKind(NamedTuple):
@@ -73,7 +71,7 @@ class DecoderBatch:
 
     def spans(self) -> Spans:
         """A sequence for each line, of which only the newest token's output is wanted."""
-        lengths, positions, num_wanted = self.inputs.lengths, np.arange(len(self.inputs.tokens)), _ONE
+        lengths, positions, num_wanted = self.inputs.lengths, np.arange(len(self.inputs.tokens)), single(1)
         if len(lengths) > 1:
             positions -= starts_of(lengths).repeat(lengths)
             num_wanted = np.ones_like(lengths)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ainode.blocks import Bools, Ints, Lines, offsets_of, ranges
+from ainode.blocks import Bools, Ints, Lines, offsets_of, ranges, single
 
 _FIRST = np.zeros(1, np.int64)
 
@@ -37,9 +37,14 @@ def whole_patches(lines: Lines, patch: int) -> Lines:
     """Packed lines without their oldest points that fill no patch."""
     if len(lines.starts) == 1:
         values = lines.values[len(lines.values) % patch :]
-        return Lines(values, _FIRST, np.array([len(values)]))
+        return Lines(values, _FIRST, single(len(values)))
     excess = lines.lengths % patch
     return pack([Lines(lines.values, lines.starts + excess, lines.lengths - excess)]) if excess.any() else lines
+
+
+def count_patches(lengths: Ints, patch: int, padding: int = 0) -> Ints:
+    """The whole patches of lines that are padded by this many points."""
+    return single((lengths.item() + padding) // patch) if len(lengths) == 1 else (lengths + padding) // patch
 
 
 def starts_of(lengths: Ints) -> Ints:

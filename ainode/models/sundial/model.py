@@ -19,7 +19,7 @@ from ainode.models.layers.decoder_config import DecoderConfig
 from ainode.models.layers.decoder_layer import NORM_EPS
 from ainode.models.layers.decoder_row import Inputs
 from ainode.models.layers.line_scaling import complete_histories, standardise, undo_scale, unit_scale
-from ainode.models.layers.lines import place
+from ainode.models.layers.lines import count_patches, place
 from ainode.models.layers.quantiles import as_float64, sample_quantiles
 from ainode.models.layers.weights import Weights
 from ainode.models.sundial import FLOW, flow_sizes
@@ -45,7 +45,7 @@ class Sundial(Decoder):
         self.flow.warm_up(*(torch.zeros(shape, device=self.kernels.device) for shape in shapes))
 
     def count_tokens(self, lengths: Ints) -> Ints:
-        return (lengths + (self.config.patch - 1)) // self.config.patch
+        return count_patches(lengths, self.config.patch, padding=self.config.patch - 1)
 
     def head_tokens(self, question: Question) -> int:
         # At the published size a token takes 0.23 GFLOP, and the head 0.65 plus 0.41 for each sample.

@@ -15,7 +15,7 @@ from ainode.models.layers.decoder_config import DecoderConfig
 from ainode.models.layers.decoder_layer import NORM_EPS
 from ainode.models.layers.decoder_row import Inputs
 from ainode.models.layers.line_scaling import complete_histories, standardise, undo_scale, unit_scale
-from ainode.models.layers.lines import whole_patches
+from ainode.models.layers.lines import count_patches, whole_patches
 from ainode.models.layers.weights import Weights
 from ainode.models.task import ModelInfo
 from ainode.series import Floats
@@ -33,7 +33,7 @@ class TimerXL(Decoder):
         super().__init__(info, config, weights, kernels, num_features=config.patch, norm_first=False, layer_bits=bits)
 
     def count_tokens(self, lengths: Ints) -> Ints:
-        return lengths // self.config.patch
+        return count_patches(lengths, self.config.patch)
 
     def read(self, history: Lines, seeds: Sequence[int | None], revin: bool) -> Inputs:
         history = complete_histories(history, self.config.patch)

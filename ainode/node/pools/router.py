@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from ainode.config import Settings
 from ainode.engine.messages import Output, StepDone
@@ -50,6 +50,11 @@ class Router:
         self._pace: dict[str, tuple[float, float]] = {}
         """By model id, the seconds of recent steps and the series that they finished."""
         self._changed = asyncio.Event()
+
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """It is kept because looking it up takes a system call."""
+        return asyncio.get_running_loop()
 
     def add_pool(self, device: str, kind: Kind, connect: Callable[[], Link]) -> Supervisor:
         """A statistical worker starts when it is first needed, any other pool now."""
@@ -122,7 +127,7 @@ class Router:
         for placement in placements:
             placement.leaving = True
         self.on_change()
-        timer = asyncio.get_running_loop().call_later(self._settings.unload_timeout_s, self._fail_jobs, placements)
+        timer = self.loop.call_later(self._settings.unload_timeout_s, self._fail_jobs, placements)
         try:
             await self.until(lambda: all(placement.state == "gone" for placement in placements))
         finally:
@@ -190,7 +195,7 @@ class Router:
     def on_step(self, model: ServedModel, step: StepDone) -> None:
         """The callers hear of their results first. Counting, and sending more work, follow on the loop's next turn."""
         self._metrics.postpone(self._count_step, model, step)
-        asyncio.get_running_loop().call_soon(self.on_change)
+        self.loop.call_soon(self.on_change)
 
     def _fail_jobs(self, placements: Sequence[Placement]) -> None:
         for pool in self.pools:

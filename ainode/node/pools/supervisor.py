@@ -195,7 +195,7 @@ class Supervisor:
         match message:
             case m.StepDone():
                 placement = self.placements[message.model]
-                placement.token_s, placement.job_size = message.token_s, max(1, message.job_size)
+                placement.token_s, placement.job_size = message.token_s, message.job_size or 1
                 for result in message.results:
                     self._take(result)
                 self._owner.on_step(placement.model, message)

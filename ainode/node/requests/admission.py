@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ _DEADLINE_SHARE = 0.6
 """A request is refused if its expected wait is more than this share of its deadline. The estimate can be too low."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ticket:
     model: str
     client: str
@@ -111,7 +112,7 @@ class Admission:
         self._max_requests, self._max_bytes = settings.max_queued_requests, settings.max_queued_mib * MIB
         self.num_requests = self.num_bytes = 0
         self._by_client: dict[str, Tally] = {}
-        self._by_model: dict[str, dict[str, Tally]] = {}
+        self._by_model: defaultdict[str, dict[str, Tally]] = defaultdict(dict)
 
     def admit(self, ticket: Ticket, timeout_s: float) -> None:
         own = self._by_client.get(ticket.client, _NOTHING)
@@ -140,7 +141,8 @@ class Admission:
     def count_bytes(self, client: str, num_bytes: int) -> None:
         """Count memory that is in use already, and so cannot be refused. A negative number gives it back."""
         self.num_bytes += num_bytes
-        _add(self._by_client, client, 0, 0, num_bytes)
+        if num_bytes:
+            _add(self._by_client, client, 0, 0, num_bytes)
 
     def detach_bytes(self, ticket: Ticket) -> Ticket:
         """The ticket without its bytes, which go on counting until they are given back with `count_bytes`."""
@@ -170,14 +172,18 @@ class Admission:
         return sum(min(count, own_turns) for count in ahead.values())
 
     def _count(self, ticket: Ticket, sign: int) -> None:
+        num_series, num_bytes = sign * ticket.num_series, sign * ticket.num_bytes
         self.num_requests += sign
-        self.num_bytes += sign * ticket.num_bytes
-        for tallies in self._by_client, self._by_model.setdefault(ticket.model, {}):
-            _add(tallies, ticket.client, sign, sign * ticket.num_series, sign * ticket.num_bytes)
+        self.num_bytes += num_bytes
+        _add(self._by_client, ticket.client, sign, num_series, num_bytes)
+        _add(self._by_model[ticket.model], ticket.client, sign, num_series, num_bytes)
 
 
 def _add(tallies: dict[str, Tally], client: str, num_requests: int, num_series: int, num_bytes: int) -> None:
-    tally = tallies[client] = tallies.get(client) or Tally()
+    if client not in tallies:
+        tallies[client] = Tally(num_requests, num_series, num_bytes)
+        return
+    tally = tallies[client]
     tally.num_requests += num_requests
     tally.num_series += num_series
     tally.num_bytes += num_bytes

@@ -47,7 +47,7 @@ class Call:
     _unstarted: Ints
 
     def __init__(self, request: ForecastRequest, router: Router, work: SharedWork, on_end: Callable[[Call], None]):
-        self.request, self._loop = request, asyncio.get_running_loop()
+        self.request, self._loop = request, router.loop
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self.error: AinodeError | None = None
         self._id, self._router, self._work, self._on_end = next(_ids), router, work, on_end

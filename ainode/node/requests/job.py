@@ -84,8 +84,9 @@ class Job:
             self.result.fail(first, stop, news.error)
             return
         # A retry starts over, and makes the same points again.
-        start = max(news.start, self.num_told)
-        values = news.values[..., start - news.start :] if start > news.start else news.values
+        start, values = news.start, news.values
+        if start < self.num_told:
+            start, values = self.num_told, values[..., self.num_told - start :]
         if values.shape[-1]:
             self.num_crashes = 0
             self.result.add(first, stop, start, values)
