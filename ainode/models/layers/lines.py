@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ainode.blocks import Bools, Ints, Lines, offsets_of, ranges, single
+from ainode.series import Floats
 
 _FIRST = np.zeros(1, np.int64)
 
@@ -25,12 +26,20 @@ def any_true(flags: Bools) -> bool:
 
 def pack(parts: Sequence[Lines]) -> Lines:
     """The lines of all parts, packed. The values may be a view of the caller's, so they must not be changed."""
-    if len(parts) == 1 and len(parts[0].starts) == 1:
-        (one,) = parts
-        return one if len(one.values) == one.lengths.item() else Lines(one[0], _FIRST, one.lengths)
-    values = join([part[0] if len(part.starts) == 1 else part.packed().values for part in parts])
+    if len(parts) == 1 and len(parts[0].starts) == 1 and len(parts[0].values) == parts[0].lengths.item():
+        return parts[0]
     lengths = join([part.lengths for part in parts])
-    return Lines(values, starts_of(lengths), lengths)
+    return Lines(join([_end_to_end(part) for part in parts]), starts_of(lengths), lengths)
+
+
+def _end_to_end(lines: Lines) -> Floats:
+    """Their values, which are copied only if the lines do not lie so already."""
+    starts, lengths = lines.starts, lines.lengths
+    if len(starts) == 1:
+        return lines[0]
+    if len(starts) and np.array_equal(starts[1:], starts[:-1] + lengths[:-1]):
+        return lines.values[starts[0] : starts[-1] + lengths[-1]]
+    return lines.packed().values
 
 
 def whole_patches(lines: Lines, patch: int) -> Lines:

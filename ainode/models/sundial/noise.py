@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
+from hashlib import sha256
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +31,6 @@ def shape_seeds(scaled: Floats, lengths: Ints) -> list[int]:
     """For each packed line, a seed from its shape alone. It is coarse, so that level and rounding do not change it."""
     places = scaled * 16
     places += 0.381966  # This keeps round numbers off the edges of the grid.
-    steps = np.floor(places, out=places).astype(np.int64)
-    seeds, start = [], 0
-    for length in lengths.tolist():
-        seeds.append(int.from_bytes(hashlib.sha256(steps[start : start + length].data).digest()[:8]))
-        start += length
-    return seeds
+    steps = np.floor(places, out=places).astype(np.int64).data
+    bounds = pairwise(accumulate(lengths.tolist(), initial=0))
+    return [int.from_bytes(sha256(steps[start:stop]).digest()[:8]) for start, stop in bounds]
