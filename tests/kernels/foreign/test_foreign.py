@@ -18,10 +18,13 @@ from ainode.kernels.cpu.attention import PackedAttention
 from ainode.kernels.cpu.linear import _Map
 from ainode.kernels.cpu.normal import plain_normals, ziggurat
 from ainode.kernels.cpu.packing import pack
+from ainode.kernels.cpu.patches import _Format
 from ainode.kernels.linear import plain_layer_norm
+from ainode.models.chronos2.read_out import plain_read_out
+from ainode.models.chronos2.tokens import Tokenizer
 from tests.support.device import spans_of
 from tests.support.linear import ERROR, by_definition, parallel_rows, random_dense, with_usual_inputs
-from tests.support.native import needs
+from tests.support.native import needs, tiny
 
 pytestmark = [
     pytest.mark.slow,
@@ -168,3 +171,28 @@ def test_normal_numbers_on_arm_are_numpys(arm):
     tensors = _, _, out = torch.from_numpy(ziggurat()), torch.tensor(keys), torch.empty(2, 50_000)
     arm.call("normals", [*(each.data_ptr() for each in tensors), *out.shape], tensors)
     np.testing.assert_array_equal(out, plain_normals(keys, 50_000))
+
+
+def test_chronos2s_tokens_on_arm_are_the_plain_ones(arm):
+    tokenizer = Tokenizer(tiny("chronos2").config)
+    past, lengths, num_future = np.random.default_rng(0).normal(0, 9, 100), np.array([37, 63]), np.array([1, 2])
+    past[::7] = np.nan
+    expected, spans = tokenizer.plain_cut(past, lengths, None, num_future)
+    blank, *given = map(torch.from_numpy, (tokenizer._blank, past, lengths, num_future))
+    made = [torch.empty(expected.shape), *(torch.empty(size, dtype=torch.int64) for size in (len(expected), 2))]
+    layout = _Format(blank.data_ptr(), tokenizer.config.patch, tokenizer._max_past, 2, True)
+    pointers = [ctypes.addressof(layout), *(each.data_ptr() for each in given + made), 0, 0]
+    arm.call("cut_patches", [*pointers, 2, len(past), 0, len(expected)], [blank, *given, *made], layout)
+    np.testing.assert_allclose(made[0], expected, rtol=1e-6)
+    np.testing.assert_array_equal(made[1], spans.positions)
+
+
+def test_chronos2s_quantiles_on_arm_are_the_plain_ones(arm):
+    patches, out = torch.randn(2, 3, 5, 11, generator=torch.manual_seed(0)), torch.empty(2, 2, 33, dtype=torch.float64)
+    centre, spread, places = torch.tensor([[[5], [-1]], [[2], [0.5]], [[2], [0.25]]], dtype=torch.float64)
+    tensors = patches, out, centre, spread, places
+    arm.call("read_quantiles", [*(each.data_ptr() for each in tensors), 2, *patches.shape, 1], tensors)
+    levels, wanted = (0.1, 0.3, 0.5, 0.7, 0.9), (0.5, 0.15)
+    np.testing.assert_allclose(
+        out, plain_read_out(levels, True, patches.numpy(), wanted, centre.numpy(), spread.numpy())
+    )
