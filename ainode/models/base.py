@@ -13,7 +13,7 @@ import numpy as np
 from ainode.blocks import Ints
 from ainode.errors import ForecastFailed
 from ainode.forecasts import Forecast
-from ainode.models.task import ModelInfo, Question, Task, TaskBlock, make_question, make_task
+from ainode.models.task import ModelInfo, Task, TaskBlock, make_question, make_task
 from ainode.series import Floats, all_finite, as_series
 
 if TYPE_CHECKING:
@@ -37,10 +37,6 @@ class Row:
         self.task = task
         self.num_done = 0
         """Points of the horizon made so far."""
-
-    @property
-    def _question(self) -> Question:
-        return self.task.question
 
     @property
     def num_remaining(self) -> int:
@@ -97,10 +93,6 @@ class BlockRow(Row, ABC):
         return self.tasks.task(0)
 
     @property
-    def _question(self) -> Question:
-        return self.tasks.question
-
-    @property
     def num_remaining(self) -> int:
         return self.tasks.question.horizon - self.num_done
 
@@ -143,7 +135,7 @@ class Model(ABC, Generic[RowT]):
 
     def record(self, row: RowT, output: Floats) -> Floats:
         """Advance the row, and apply what holds for every model. Gives [targets, 1 + quantiles, points]."""
-        question = row._question
+        question = row.tasks.question if isinstance(row, BlockRow) else row.task.question
         if output.shape[-1] > (num_remaining := row.num_remaining):
             output = output[..., :num_remaining]
         if not all_finite(output):
