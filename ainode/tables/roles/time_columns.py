@@ -83,6 +83,9 @@ def with_times(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, str |
     time = next(iter(parts.values()))
     if "date" in parts or len(parts) == 1:
         times = read_times(frame[time], layout)
+        if _may_be_day_numbers(times):
+            advice = "If they are a spreadsheet's day numbers, call the column 'date'."
+            notes.note(f"The numbers in {quoted(time)} are read as steps. {advice}")
         if len(parts) == 1 or not _can_be_refined(times, frame[parts["hour"]], layout):
             # Setting a column copies it, which a column that already holds these times does not need.
             if frame[time].dtype != times.dtype or not times.equals(pd.Index(frame[time], copy=False)):
@@ -98,6 +101,11 @@ def with_times(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, str |
     time = time if "date" in parts else free_name(frame.columns, "date")
     frame[time] = times
     return frame, time
+
+
+def _may_be_day_numbers(times: pd.Index) -> bool:
+    """Whether they are numbers that a spreadsheet would show as dates from 1970 to 2050."""
+    return times.dtype.kind in "iuf" and len(times) > 0 and bool(25_569 <= times.min() <= times.max() < 55_154)
 
 
 def read_parts(frame: pd.DataFrame, parts: Parts, layout: Layout) -> pd.DatetimeIndex:

@@ -117,6 +117,11 @@ def test_other_kinds_of_time(read, text, times):
     assert list(read(text).values()) == [dict(zip(times, [1, 2], strict=True))]
 
 
+def test_day_numbers_in_a_column_that_is_not_named_for_dates_are_steps_and_that_is_said(read):
+    with pytest.warns(AinodeWarning, match="'time' are read as steps.*day numbers"):
+        assert list(read("time,y\n45292,1\n45293,2").values()) == [{"45292": 1, "45293": 2}]
+
+
 @pytest.mark.parametrize(
     ("content", "message", "flags", "expected"),
     [
