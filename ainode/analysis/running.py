@@ -53,7 +53,7 @@ async def collect(backend: Backend, request: ForecastRequest, progress: Progress
 
 def unfilled(series: Block, request: ForecastRequest) -> ForecastBlock:
     """Each quantile's values lie together, so that a data frame can take them as a column without a copy."""
-    values = np.empty((1 + len(request.quantiles), series.target_offsets[-1], request.horizon))
+    values = np.empty((1 + len(request.quantiles), series.num_target_lines, request.horizon))
     return ForecastBlock(series, tuple(request.quantiles), values.swapaxes(0, 1))
 
 

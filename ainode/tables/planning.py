@@ -136,7 +136,7 @@ async def run_plan(
         return (await collect_each(backend, asked, failures, next_progress())).values[:, 0]
 
     num_columns = 1 + len(request.quantiles) + (2 + len(next(iter(shares.values()))) if shares else 0)
-    num_points = int(series.target_offsets[-1]) * request.horizon * num_columns
+    num_points = series.num_target_lines * request.horizon * num_columns
     with reserve(backend, request, num_points):
         check_result_size(num_points)
         async with deadline(request.timeout_s):

@@ -104,7 +104,7 @@ class Embedder(BlockModel[EmbeddingRow]):
             if asked.use == "series":  # The mean of the tokens that were read: the flags add up to their number.
                 table = np.add.reduceat(table, offsets_of(counts[targets])[offsets_of(num_targets)[:-1]])
                 table /= table[:, -1:]
-            ends = np.cumsum([row.tasks.output_offsets[-1] for row in rows])
+            ends = np.cumsum([row.tasks.num_output_lines for row in rows])
             return np.split(table[:, None, : asked.row_width], ends[:-1])
 
         return finish

@@ -43,7 +43,6 @@ class _Terms:
     info: ModelInfo
     """`own_info` with the wrappers that the options switch on."""
     question: Question
-    together: bool
 
 
 class Intake:
@@ -75,7 +74,7 @@ class Intake:
                 num_bytes = check_limits(request, self._settings, bulk)
             served = self._resolver.resolved(entry)
             terms = self._terms(request, entry, served.info if served else self._resolver.describe(entry))
-            if terms.together:
+            if together := terms.question.options.get("cross_learning"):
                 check_together(request, self._settings, terms.recipe is not None)
             timeout_s = self._timeout_s(request, bulk)
             ticket = Ticket(entry.id, request.client, len(request.series), num_bytes)
@@ -83,7 +82,7 @@ class Intake:
         except AinodeError as error:
             self._metrics.count_error(error)
             raise
-        if terms.together:
+        if together:
             call: Call = JointCall(request, self._router, self._composer.work, self._on_end)
         else:
             call = self._composer.call(terms.recipe, request, terms.options, self._on_end)
@@ -172,7 +171,7 @@ class Intake:
         question = make_question(info, request.horizon, request.quantiles, options, suggest, request.tenant)
         if request.embeddings:
             question = with_embeddings(info, question, request.embeddings, suggest)
-        terms = _Terms(asked, own_info, options, recipe, info, question, bool(question.options.get("cross_learning")))
+        terms = _Terms(asked, own_info, options, recipe, info, question)
         if asked:
             self._last_terms = terms
         return terms
