@@ -363,6 +363,11 @@ class Block(Sequence[Series]):
             except InvalidInput as error:
                 yield index, error.with_traceback(None)
 
+    def check(self) -> None:
+        """Raise the error of the first invalid series."""
+        for index in np.flatnonzero(self.invalid).tolist():
+            self[index]
+
 
 def _constant(values: object) -> NDArray[Any]:
     array = np.array(values)

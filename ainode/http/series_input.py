@@ -95,8 +95,7 @@ def _as_block(written: list[SeriesBody], settings: Settings) -> Block:
             raise InvalidInput("A future covariate has no past.")
     past, future = (_by_name(written, field, settings) for field in ("past_covariates", "future_covariates"))
     block = with_covariates(block, past, future)
-    for _, error in block.faults():
-        raise error
+    block.check()
     return block
 
 

@@ -224,3 +224,4 @@ class Connection(asyncio.Protocol):
         self._clear_deadline()
         if self.call:
             self.call.cancel()
+            self.call = None  # The cancelled task's traceback holds this connection and the message.

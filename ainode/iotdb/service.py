@@ -87,7 +87,8 @@ class Service:
         except MalformedMessage:
             raise
         except AinodeError as refusal:
-            error = refusal
+            # Its traceback leads back to it, a cycle that would keep the message in memory until the next collection.
+            error = refusal.with_traceback(None)
         except Exception:
             log.exception("The Thrift call %s failed", call.method)
             error = AinodeError("The AINode failed unexpectedly. Its log has the details.")

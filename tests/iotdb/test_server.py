@@ -1,10 +1,12 @@
 """Connections that idle, dribble, flood or vanish, and who may connect at all."""
 
 import asyncio
+import gc
 import resource
 import socket
 import ssl
 import threading
+import tracemalloc
 from contextlib import ExitStack, suppress
 from ipaddress import ip_network
 
@@ -18,7 +20,7 @@ from hypothesis import strategies as st
 from ainode.config import MIB
 from ainode.errors import InvalidSetting, Unavailable
 from tests.support.iotdb import eventually
-from tests.support.wire import Client, Long, ThriftError, frame, read_block, sized, write_block
+from tests.support.wire import OK, Client, Long, ThriftError, frame, read_block, sized, write_block
 
 HEARTBEAT = frame("getAIHeartbeat", {1: Long(1), 2: False})
 SERIES = np.sin(np.arange(256) / 7)
@@ -211,6 +213,32 @@ def test_heartbeats_pass_waiting_forecasts_and_hanging_up_cancels_one(serve, cli
     assert not cancelled.is_set()
     callers[0].close()
     assert cancelled.wait(30)
+
+
+@pytest.fixture
+def kept_bytes():
+    """Gives the bytes that were allocated during the test and are still held, with no garbage collector to help."""
+    gc.disable()
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    gc.enable()
+
+
+@pytest.mark.parametrize("model", ["unknown", "timer_xl"])
+def test_a_refused_call_frees_its_message_at_once(client, kept_bytes, model):
+    client.send("forecast", {1: model, 2: write_block(np.full(500_000, np.nan)), 3: 8})
+    assert client.receive()[1][1][1] != OK
+    eventually(lambda: kept_bytes() < 2 * MIB)
+
+
+def test_hanging_up_frees_the_message_at_once(client, kept_bytes, held_forecasts):
+    begun, _ = held_forecasts
+    client.send("forecast", {1: "timer_xl", 2: write_block(np.ones(500_000)), 3: 8})
+    eventually(lambda: begun)
+    begun.clear()
+    client.close()
+    eventually(lambda: kept_bytes() < 2 * MIB)
 
 
 def test_only_allowed_addresses_may_call(serve, clients, caplog):

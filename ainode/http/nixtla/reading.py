@@ -122,8 +122,7 @@ class _Exogenous:
         past = covariates(range(len(self.past)), self.past, targets.lengths)
         future = covariates(continued, self.future, np.full(len(targets), horizon))
         block = with_covariates(Block.univariate(targets, _Numbered()), past, future)
-        for _, error in block.faults():
-            raise error
+        block.check()
         return self._encoded(block) if self.categorical else block
 
     def _encoded(self, block: Block) -> Block:
