@@ -61,6 +61,8 @@ def serve(
         # While a thread decodes a large body, the event loop waits this long for the GIL after each system call.
         sys.setswitchinterval(0.0005)
         keep_freed_memory(max_buffer_mib=16, max_kept_mib=48)
+        # Arrow's own allocator keeps what each thread has freed, where no other thread can give it back.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         return_memory_when_idle()
         uvloop.run(_run(settings))
 

@@ -80,7 +80,7 @@ class HostMemory:
         return (_field(Path("/proc/self/status"), "VmHWM") or 0) * 1024
 
     def release(self) -> None:
-        """Hand what has been freed back to the system."""
+        """Hand what has been freed back to the system, and also what only reference cycles still hold."""
         gc.collect()
         if hasattr(_libc, "malloc_trim"):
             _libc.malloc_trim(0)
@@ -204,5 +204,5 @@ def _trim_when_idle() -> None:
             continue
         lowest = min(lowest, used := memory.used())
         if used - lowest > _KEPT_GROWTH:
-            _libc.malloc_trim(0)
+            memory.release()
             lowest = memory.used()
