@@ -365,8 +365,9 @@ class Block(Sequence[Series]):
 
     def check(self) -> None:
         """Raise the error of the first invalid series."""
-        for index in np.flatnonzero(self.invalid).tolist():
-            self[index]
+        for _, error in self.faults():
+            # A copy, since the traceback of `error` itself would lead back to it and keep the block in memory.
+            raise InvalidInput(error.message, error.field)
 
 
 def _constant(values: object) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """A real node lets go of a large request's memory, however the request ended."""
 
 import platform
-import time
 
 import httpx
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from ainode.config import MIB
 from ainode.http.exchange import ARROW
 from tests.support.http import to_arrow
+from tests.support.iotdb import eventually
 from tests.support.nodes import NO_CACHES, make_home
 from tests.support.server import Server
 
@@ -42,7 +42,4 @@ def test_an_idle_node_returns_the_memory_of_large_requests(tmp_path, parameters,
         before = node.memory_info().rss
         for _ in range(2):
             assert forecast(server, 15_000, **parameters).status_code == status
-        deadline = time.monotonic() + 20
-        while (kept := node.memory_info().rss - before) > 24 * MIB and time.monotonic() < deadline:
-            time.sleep(0.2)
-        assert kept <= 24 * MIB
+        eventually(lambda: node.memory_info().rss - before <= 24 * MIB, timeout_s=20)
