@@ -178,7 +178,7 @@ def _is_missing(value: object) -> bool:
 
 def all_finite(values: NDArray[Any]) -> bool:
     """For a short array, searching the flags' bytes takes a fraction of the time of numpy's `all`."""
-    return 0 not in np.isfinite(values).tobytes()
+    return 0 not in np.isfinite(np.asarray(values)).tobytes()
 
 
 def as_floats(given: Any) -> Floats:

@@ -45,6 +45,12 @@ def test_a_change_of_unit_changes_nothing_else(name, unit, seed):
     np.testing.assert_allclose(converted / unit, usual, atol=1e-4)
 
 
+def test_spikes_further_from_the_mean_than_float64_can_count_are_forecast_as_in_any_other_unit():
+    values = np.where(np.arange(128) % 32 == 5, 1.0, -1.0) + 0.01 * np.sin(np.arange(128))
+    usual, converted = (tiny("chronos2").generate(unit * values, 3).forecast / unit for unit in (1, 1.2e308))
+    np.testing.assert_allclose(converted, usual, atol=1e-4)
+
+
 @every_model
 @pytest.mark.parametrize("gap", [slice(0, 70), slice(100, 180), slice(-1, None), slice(-120, None), slice(0, None, 2)])
 def test_missing_values_give_a_finite_forecast(name, gap):
@@ -125,6 +131,13 @@ def test_bounds_clip_the_forecast(name):
 def test_a_forecast_that_is_not_finite_is_an_error(name):
     with pytest.raises(ForecastFailed, match="not finite"), np.errstate(all="ignore"):
         tiny(name).generate(1e300 * wave(200), 5, revin=False)
+
+
+def test_a_mask_does_not_hide_a_forecast_that_is_not_finite():
+    model = tiny("timer_xl")
+    row = model.prepare(make_task(model.info, make_question(model.info, 2), Series(wave(96))))
+    with pytest.raises(ForecastFailed, match="not finite"):
+        model.record(row, np.ma.masked_invalid([[[1.0, np.nan]]]))
 
 
 @every_model
