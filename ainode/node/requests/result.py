@@ -35,18 +35,21 @@ class PendingResult:
     def __init__(self, tasks: TaskBlock, on_end: OnEnd | None = None) -> None:
         """Only a result with `on_end` keeps its values, for the cache and for listeners who come late."""
         self.listeners: list[Listener] = []
+        self._num_done: Ints | None = None
         self._progress: list[tuple[int, int, int]] = []
-        """The first and the stop of some series, and the points that they had reached, in the order of the news."""
+        """Updates of `num_done` that are yet to be applied, as (first, stop, points). Most results never need them."""
         self._horizon, self.offsets, self._on_end = tasks.question.horizon, tasks.output_offsets, on_end
         self._values = NO_VALUES
 
     @property
     def num_done(self) -> Ints:
         """For each series, the points that have been passed on; the whole horizon once it has failed."""
-        counts = np.zeros(len(self.offsets) - 1, np.int64)
+        if self._num_done is None:
+            self._num_done = np.zeros(len(self.offsets) - 1, np.int64)
         for first, stop, count in self._progress:
-            counts[first:stop] = count
-        return counts
+            self._num_done[first:stop] = count
+        self._progress.clear()
+        return self._num_done
 
     def listen(self, listener: Listener) -> None:
         """A listener who comes late is first told the points so far. Its series must not have ended."""
