@@ -200,7 +200,7 @@ FRAME_HEADER = struct.Struct("<Q")
 
 
 def frame(message: object) -> bytes:
-    """A header and a body, for the private socket between a node and its child. Nothing from outside is unpickled.
+    """The bytes to send on the private socket between a node and its child. Nothing from outside is unpickled.
 
     The two messages of every forecast travel as plain tuples, since pickle imports each class that it meets by name.
     """

@@ -54,7 +54,7 @@ def serve(config: m.PoolConfig, inbox: Inbox, send: Callable[[m.FromPool], None]
 
     logger = logging.getLogger("ainode")
     logger.handlers, logger.propagate = [Forward()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.DEBUG)  # The node applies `ain_log_level`.
     try:
         RequestPool(config, inbox, send).run()
     except AinodeError as error:
@@ -126,7 +126,7 @@ class RequestPool:
         self._finish_running()  # The other messages are rare, and simpler if every request is in the scheduler.
         match message:
             case m.Submit():
-                # It may be its preparation that brings a pool down, so the node is told whom to suspect.
+                # Preparing a suspect may crash the pool too. Announcing it first tells the node which job to blame.
                 self._send(m.StepStarted([m.Part(message.id, 0, len(message.tasks))], 0))
                 self._admit(message)
                 self._send(m.StepStarted([], 0))
@@ -192,7 +192,7 @@ class RequestPool:
         if not overlap:
             self._finish_running()
         previous, runner, start = self._running, self._runners[plan.model], time.monotonic()
-        if previous or not self._goes_without_saying(plan):
+        if previous or not self._may_skip_announcement(plan):
             self._announce([previous.plan, plan] if previous else [plan])
         self._running = _Launched(plan, start, [runner.launch(batch) for batch in self._batcher.batch(plan.requests)])
         if previous:
@@ -201,7 +201,7 @@ class RequestPool:
         if not overlap:
             self._finish_running()
 
-    def _goes_without_saying(self, plan: Plan) -> bool:
+    def _may_skip_announcement(self, plan: Plan) -> bool:
         """Whether the step need not be announced, which saves a single call from waking the node in mid-step.
 
         If a pool dies with no step announced, the node suspects every series that has not begun. That is the right

@@ -97,7 +97,7 @@ class Scheduler:
 
     def _fill(self, model: str, queue: FairQueue[InferenceRequest], running: Sequence[InferenceRequest]) -> Plan:
         holders = [each for each in (*self._started, *running) if each.model == model]
-        step = _Step(self._limits[model], holders, len(self))
+        step = _PlanBuilder(self._limits[model], holders, len(self))
         for request in queue.turns():
             count = min(step.count_with_memory(request), step.count_staggered(request))
             if not count:
@@ -126,7 +126,7 @@ class Scheduler:
         self._num_series -= request.num_series
 
 
-class _Step:
+class _PlanBuilder:
     """A step that is being filled. Each `count_` rule says how many of a request's leading series it would allow."""
 
     def __init__(self, limits: Limits, holders: Iterable[InferenceRequest], num_waiting: int) -> None:

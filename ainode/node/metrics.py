@@ -52,6 +52,7 @@ class Metrics:
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
+        """The event loop is kept, because `get_running_loop` makes a system call each time."""
         return asyncio.get_running_loop()
 
     def postpone(self, count: Callable[..., None], *arguments: Any) -> None:

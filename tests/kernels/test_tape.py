@@ -78,6 +78,15 @@ def test_any_wiring_of_kernels_is_replayed_and_no_buffer_is_reused_while_its_val
     np.testing.assert_array_equal(tokens, TOKENS)
 
 
+def test_a_pass_whose_buffers_get_huge_pages_gives_the_same_bits(instructions):
+    kernels, num_tokens = kernels_for(instructions), 2100  # With 4,096 floats for each, that is over 32 MiB.
+    up, down = kernels.linear(torch.randn(4096, 16)), kernels.linear(torch.randn(16, 4096))
+    packed = kernels.packed(lambda tokens, _: down(up(tokens)), SPEC, 16)
+    tokens = np.random.default_rng(0).standard_normal((num_tokens, 16), np.float32)
+    spans = Spans(np.array([num_tokens]), np.array([1]), np.arange(num_tokens))
+    np.testing.assert_array_equal(*replayed_and_direct(packed, lambda: packed(tokens, spans)[0]))
+
+
 @pytest.mark.parametrize("more", [torch.relu, lambda h: h + 1, lambda h: h[:3], lambda h: h.clone()])
 def test_a_network_that_does_more_than_call_kernels_runs_as_it_is_written(instructions, more):
     kernels = kernels_for(instructions)

@@ -18,7 +18,7 @@ _SPAN_FIELDS = 6
 """The size of `Span` in attention.c, in 64-bit integers."""
 
 
-class _Layout(ctypes.Structure):
+class _AttentionLayout(ctypes.Structure):
     """`Layout` in attention.c."""
 
     _fields_ = (
@@ -57,7 +57,7 @@ class PackedAttention(Attention):
         self._arrays = np.concatenate(arrays, dtype=np.int64)
         self._tables = np.empty(num_tokens + _SPAN_FIELDS * num_spans, np.int64)
         self.wanted_address = tables = address_of(self._tables)
-        self._layout = layout = _Layout(
+        self._layout = layout = _AttentionLayout(
             *(address_of(self._arrays), tables + 8 * num_tokens, tables, state_address),
             *(num_spans, num_tokens, num_keys, num_slots, spec.num_heads, spec.head_dim, spec.causal, spec.scale),
         )

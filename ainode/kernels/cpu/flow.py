@@ -45,7 +45,7 @@ class CompiledFlowHead:
             raise ValueError("the maps do not fit together as a flow-matching head")
         vectors = checked(times, len(times), width), checked(bias[None], 1, width)
         loop = (ctypes.c_void_p * (len(maps) - 3))(*(each.address for each in maps[3:]))
-        self._owners = maps, vectors, loop  # Of the memory that the head points to.
+        self._owners = maps, vectors, loop  # Kept alive, since the C struct holds raw pointers to them.
         addresses = *(each.address for each in maps[:3]), ctypes.addressof(loop), *(each.data_ptr() for each in vectors)
         self._head = _Head(*addresses, num_blocks, len(times), eps)
         self._function = library(instructions).flow_head

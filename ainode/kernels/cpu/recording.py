@@ -20,7 +20,7 @@ from ainode.kernels.linear import StandIn, fill_blank
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["input", "linear", "sparse_linear", "attention", "layer_norm", "take_wanted", "fill_blank"]
+ValueKind = Literal["input", "linear", "sparse_linear", "attention", "layer_norm", "take_wanted", "fill_blank"]
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Value(StandIn):
     """Stands in for a float32 tensor, and says how it is made."""
 
     recorder: Recorder
-    kind: Kind
+    kind: ValueKind
     width: int
     only_wanted: bool = False
     """Whether it has a row for each wanted token, or else for each token."""

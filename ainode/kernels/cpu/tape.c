@@ -9,7 +9,7 @@
 enum { LINEAR, SPARSE_LINEAR, ATTENTION, LAYER_NORM, TAKE_WANTED, FILL_BLANK };
 // A buffer is named by the floats that lie before it for each token, or by one of these.
 enum { NONE = -1, INPUT = -2, OUTPUT = -3 };
-enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 32 << 20 };  // The latter is as in `keep_freed_memory`.
+enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 32 << 20 };  // `keep_freed_memory` has glibc map blocks from this size on afresh.
 
 typedef struct {
     int64_t kind, x, other, y;  // `other` is a map's residual, or the tokens that may be blank.
@@ -64,7 +64,7 @@ static int perform(const Pass *pass, const Operation *op) {
 
 // The allocator keeps smaller blocks for reuse. A large one is mapped afresh, and huge pages spare it most of its page faults.
 static float *allocate(int64_t bytes) {
-    if (bytes < LARGE_BLOCK) return aligned_alloc(CACHE_LINE, bytes + CACHE_LINE);
+    if (bytes < LARGE_BLOCK) return aligned_alloc(CACHE_LINE, bytes + CACHE_LINE);  // A request for no bytes may give NULL.
     float *block = aligned_alloc(HUGE_PAGE, round_up(bytes, HUGE_PAGE));
     if (block) madvise(block, bytes, MADV_HUGEPAGE);
     return block;

@@ -26,7 +26,7 @@ class Layer:
         self.time_out = weights.linear(kernels_for("time_out"), f"{time}.o")
         self.group_qkv = weights.linear(kernels_for("group_qkv"), *(f"{group}.{x}" for x in "qkv"), norm=norms[1])
         self.group_out = weights.linear(kernels_for("group_out"), f"{group}.o")
-        # A lone variate gives all its attention to itself, which leaves one matrix of the four.
+        # A lone variate attends only to itself, with weight 1. So Q and K drop out, and O times V is one matrix.
         self.lone = weights.chain(kernels_for("lone"), f"{group}.o", f"{group}.v", norms[1])
         # The ReLU leaves about one hidden value in thirteen.
         self.up, self.down = weights.around_relu(kernels_for("up"), f"{name}.2.mlp.wi", f"{name}.2.mlp.wo", norms[2])

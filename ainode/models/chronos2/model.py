@@ -27,10 +27,10 @@ from ainode.models.scaling import Scale
 from ainode.models.task import ModelInfo, TaskBlock
 from ainode.series import Floats
 
-Output = NDArray[np.float32]
+NetworkOutput = NDArray[np.float32]
 
 
-class Kind(NamedTuple):
+class Chronos2Kind(NamedTuple):
     """The outputs of rows of one kind are worked on together."""
 
     num_future: int
@@ -39,10 +39,10 @@ class Kind(NamedTuple):
 
 
 @dataclass(slots=True)
-class Batch:
+class Chronos2Batch:
     """The rows of one kind in a step. Their lines lie side by side, in this order."""
 
-    kind: Kind
+    kind: Chronos2Kind
     rows: list[Chronos2Row]
     num_lines: int
 
@@ -73,12 +73,12 @@ class Chronos2(Adaptable[Chronos2Row]):
         return Chronos2Row(tasks, self.config)
 
     def launch(self, rows: Sequence[Chronos2Row]) -> Callable[[], list[Floats]]:
-        by_kind: dict[Kind, list[Chronos2Row]] = {}
+        by_kind: dict[Chronos2Kind, list[Chronos2Row]] = {}
         for row in rows:
             question = row.tasks.question
-            kind = Kind(row.num_future, question.levels, question.horizon <= self.config.round_length)
+            kind = Chronos2Kind(row.num_future, question.levels, question.horizon <= self.config.round_length)
             by_kind.setdefault(kind, []).append(row)
-        batches = [Batch(kind, own, sum([row.num_lines for row in own])) for kind, own in by_kind.items()]
+        batches = [Chronos2Batch(kind, own, sum([row.num_lines for row in own])) for kind, own in by_kind.items()]
         ordered = [row for batch in batches for row in batch.rows]
 
         history, future = pack([row.history() for row in ordered]), None
@@ -89,7 +89,7 @@ class Chronos2(Adaptable[Chronos2Row]):
         wait = self._encode(tokens, ordered)
         return lambda: self._finish(rows, batches, scale, wait())
 
-    def _encode(self, tokens: Tokens, rows: Sequence[Chronos2Row]) -> Callable[[], Output]:
+    def _encode(self, tokens: Tokens, rows: Sequence[Chronos2Row]) -> Callable[[], NetworkOutput]:
         """Start the network. The function that is returned waits for [future patches, levels * patch]."""
         download = self.kernels.download
         if all(row.num_lines == len(row.tasks) for row in rows):
@@ -111,7 +111,9 @@ class Chronos2(Adaptable[Chronos2Row]):
         order = np.where(in_second, len(first) + np.cumsum(in_second), np.cumsum(~in_second)) - 1
         return lambda: wait()[order]
 
-    def _finish(self, rows: Sequence[Chronos2Row], batches: list[Batch], scale: Scale, output: Output) -> list[Floats]:
+    def _finish(
+        self, rows: Sequence[Chronos2Row], batches: list[Chronos2Batch], scale: Scale, output: NetworkOutput
+    ) -> list[Floats]:
         config, line = self.config, 0
         results: dict[Chronos2Row, tuple[Floats, Paths | None]] = {}
         for batch in batches:
@@ -128,7 +130,9 @@ class Chronos2(Adaptable[Chronos2Row]):
             row.paths = results[row][1]
         return [results[row][0] for row in rows]
 
-    def _forecast_one_round(self, batch: Batch, patches: Output, scale: Scale) -> list[tuple[Floats, Paths | None]]:
+    def _forecast_one_round(
+        self, batch: Chronos2Batch, patches: NetworkOutput, scale: Scale
+    ) -> list[tuple[Floats, Paths | None]]:
         """`patches` is [lines, patches, levels, patch]. Only the targets' levels that were asked for are converted."""
         counts = [row.tasks.series.num_target_lines for row in batch.rows]
         if sum(counts) < batch.num_lines:
@@ -143,7 +147,9 @@ class Chronos2(Adaptable[Chronos2Row]):
             start += count
         return results
 
-    def _forecast_along_paths(self, batch: Batch, patches: Output, scale: Scale) -> list[tuple[Floats, Paths | None]]:
+    def _forecast_along_paths(
+        self, batch: Chronos2Batch, patches: NetworkOutput, scale: Scale
+    ) -> list[tuple[Floats, Paths | None]]:
         levels, results, start = self.config.levels, [], 0
         scaled = unsquash(patches.swapaxes(1, 2), self.config.arcsinh)
         outcomes = undo_scale(scale, scaled.reshape(len(patches), len(levels), -1))

@@ -23,7 +23,7 @@ from ainode.models.layers.weights import Weights
 from ainode.models.task import ModelInfo, Question, TaskBlock
 from ainode.series import Floats
 
-Output = NDArray[np.float32]
+NetworkOutput = NDArray[np.float32]
 Summarise = Callable[[Sequence[DecoderBatch], Sequence[NDArray[Any]]], tuple[DeviceArray, Sequence[DeviceArray]]]
 
 
@@ -79,7 +79,7 @@ class Decoder(Adaptable[DecoderRow]):
         """Of a batch's part of what `run` gives: [lines, samples, points]."""
 
     @abstractmethod
-    def predict(self, batch: DecoderBatch, output: Output) -> tuple[Floats, Inputs | None]:
+    def predict(self, batch: DecoderBatch, output: NetworkOutput) -> tuple[Floats, Inputs | None]:
         """This round's [lines, 1 + levels, points], and the next round's inputs if the batch continues."""
 
     def replace_layers(self, adapted: Callable[[Any], Any]) -> None:
@@ -147,7 +147,7 @@ class Decoder(Adaptable[DecoderRow]):
             for row, state in zip(batch.rows, own, strict=True):
                 row.state = state
 
-    def _finish(self, rows: Sequence[DecoderRow], batches: list[DecoderBatch], output: Output) -> list[Floats]:
+    def _finish(self, rows: Sequence[DecoderRow], batches: list[DecoderBatch], output: NetworkOutput) -> list[Floats]:
         forecasts, following, output, offset = {}, [], np.ascontiguousarray(output), 0
         for batch in batches:
             own = np.ndarray(self.output_shape(batch), output.dtype, output, offset)

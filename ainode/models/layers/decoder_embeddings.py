@@ -10,7 +10,7 @@ import torch
 
 from ainode.blocks import Ints, Lines, offsets_of, ranges
 from ainode.kernels import DeviceArray, Spans
-from ainode.models.layers.decoder import Decoder, Output, Summarise
+from ainode.models.layers.decoder import Decoder, NetworkOutput, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
 from ainode.models.layers.decoder_row import Inputs
 from ainode.models.layers.embedder import Embedder, Encoded, Given, count_given
@@ -76,7 +76,7 @@ class DecoderFromEmbeddings(Decoder):
         return self._model.output_shape(batch)
 
     @torch.inference_mode()
-    def predict(self, batch: DecoderBatch, output: Output) -> tuple[Floats, Inputs | None]:
+    def predict(self, batch: DecoderBatch, output: NetworkOutput) -> tuple[Floats, Inputs | None]:
         forecast, following = self._model.predict(batch, output)
         if following is None:
             return forecast, None

@@ -94,7 +94,8 @@ class AdaptedLinear:
         index = self._index
         runs = [(own, start, stop) for each, start, stop in self._runs(x.shape[0]) if (own := each.updates.get(index))]
         bare = self._bare if runs else None
-        # The maps around a ReLU leave out its dead units, but an update may bring them to life. They come last.
+        # The base's maps leave out the ReLU's units that are never active. An adapter may activate them, so their
+        # columns are added back at the end, as zeros.
         if bare:
             y = _widened(bare(x).contiguous(), self._num_units)
         elif self._num_units:

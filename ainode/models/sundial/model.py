@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ainode.blocks import Ints, Lines
 from ainode.kernels import DeviceArray, Kernels
 from ainode.models.base import Checkpoint
-from ainode.models.layers.decoder import Decoder, Output, Summarise
+from ainode.models.layers.decoder import Decoder, NetworkOutput, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
 from ainode.models.layers.decoder_config import DecoderConfig
 from ainode.models.layers.decoder_layer import NORM_EPS
@@ -77,7 +77,7 @@ class Sundial(Decoder):
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:
         return batch.num_lines, batch.kind.num_samples, self.config.round_length
 
-    def predict(self, batch: DecoderBatch, output: Output) -> tuple[Floats, Inputs | None]:
+    def predict(self, batch: DecoderBatch, output: NetworkOutput) -> tuple[Floats, Inputs | None]:
         output = output[..., : batch.num_points]
         lines = np.add.reduce(as_float64(output), axis=1, keepdims=True) / output.shape[1]
         if batch.kind.levels:
@@ -106,7 +106,7 @@ class Sundial(Decoder):
         seeds = [seed for batch in group for seed in batch.inputs.seeds]
         return draw_distinct(list(zip(rounds, seeds, strict=True)), group[0].kind.num_samples, length)
 
-    def _following(self, inputs: Inputs, samples: Output) -> Inputs:
+    def _following(self, inputs: Inputs, samples: NetworkOutput) -> Inputs:
         """All of a line's samples go on from one history: their median, and of two middle values the lower."""
         medians = np.sort(samples, axis=1)[:, (samples.shape[1] - 1) // 2]
         return Inputs(

@@ -9,7 +9,7 @@ import numpy as np
 from ainode.blocks import Ints, Lines
 from ainode.kernels import DeviceArray, Kernels
 from ainode.models.base import Checkpoint
-from ainode.models.layers.decoder import Decoder, Output, Summarise
+from ainode.models.layers.decoder import Decoder, NetworkOutput, Summarise
 from ainode.models.layers.decoder_batch import DecoderBatch
 from ainode.models.layers.decoder_config import DecoderConfig
 from ainode.models.layers.decoder_layer import NORM_EPS
@@ -45,7 +45,7 @@ class TimerXL(Decoder):
     def output_shape(self, batch: DecoderBatch) -> tuple[int, int, int]:
         return batch.num_lines, 1, self.config.round_length
 
-    def predict(self, batch: DecoderBatch, output: Output) -> tuple[Floats, Inputs | None]:
+    def predict(self, batch: DecoderBatch, output: NetworkOutput) -> tuple[Floats, Inputs | None]:
         points = undo_scale(batch.inputs.scale, output)
         if not batch.kind.continues:
             return points, None

@@ -53,7 +53,7 @@ class Router:
 
     @cached_property
     def loop(self) -> asyncio.AbstractEventLoop:
-        """It is kept because looking it up takes a system call."""
+        """The event loop is kept, because `get_running_loop` makes a system call each time."""
         return asyncio.get_running_loop()
 
     def add_pool(self, device: str, kind: Kind, connect: Callable[[], Link]) -> Supervisor:
