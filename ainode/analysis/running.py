@@ -92,6 +92,9 @@ async def deadline(timeout_s: float | None) -> AsyncIterator[None]:
     except TimeoutError as error:
         if isinstance(error, AinodeError):
             raise
+        # This traceback holds asyncio's timer, and so the task, which will hold our error. That cycle would keep the
+        # task's input in memory until the next garbage collection.
+        error.__traceback__ = None
         raise DeadlineExceeded(f"The result was not ready within {timeout_s:g} s.", "timeout_s") from None
 
 

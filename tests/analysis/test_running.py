@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -61,6 +63,24 @@ async def test_a_failure_or_the_deadline_cancels_the_rest(error):
     with pytest.raises(error):
         await run(Stuck(), constants(5, MAX_PART_POINTS), timeout_s=0.5 if error is DeadlineExceeded else None)
     assert len(started) == len(ended) == 1
+
+
+async def test_work_that_misses_its_deadline_frees_its_input_without_the_garbage_collector():
+    class Stuck:
+        async def forecast(self, request):
+            await asyncio.Event().wait()
+
+    series = constants(3)
+    values = weakref.ref(series.history.values)
+    gc.disable()
+    try:
+        with pytest.raises(DeadlineExceeded):
+            await asyncio.create_task(run(Stuck(), series, timeout_s=0.01))
+        del series
+        await asyncio.sleep(0)  # The loop holds the task until its next turn.
+        assert values() is None
+    finally:
+        gc.enable()
 
 
 async def test_a_full_node_refuses_new_work_but_only_delays_work_under_way():
