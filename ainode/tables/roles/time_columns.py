@@ -18,6 +18,8 @@ from ainode.tables.times.dates import from_numbers
 
 SEARCHED_COLUMNS = 100
 """Beyond this many columns, only those named like a time are looked at."""
+VAGUE_TIME_NAME = re.compile(r"(.*[ _.-])?(time|day|period|zeit)|t|ts|dt")
+"""Names that fit dates as well as counts. `step`, `seconds` and `time_s` say that their numbers are counts."""
 
 
 def named_time_columns(present: Collection[str], layout: Layout) -> tuple[str, ...]:
@@ -83,7 +85,7 @@ def with_times(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, str |
     time = next(iter(parts.values()))
     if "date" in parts or len(parts) == 1:
         times = read_times(frame[time], layout)
-        if _may_be_day_numbers(times):
+        if _may_be_day_numbers(times, time):
             advice = "If they are a spreadsheet's day numbers, call the column 'date'."
             notes.note(f"The numbers in {quoted(time)} are read as steps. {advice}")
         if len(parts) == 1 or not _can_be_refined(times, frame[parts["hour"]], layout):
@@ -103,8 +105,10 @@ def with_times(frame: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, str |
     return frame, time
 
 
-def _may_be_day_numbers(times: pd.Index) -> bool:
-    """Whether they are numbers that a spreadsheet would show as dates from 1970 to 2050."""
+def _may_be_day_numbers(times: pd.Index, name: str) -> bool:
+    """Whether a spreadsheet would show these numbers as dates from 1970 to 2050, and their name leaves that open."""
+    if not (is_unnamed(name) or VAGUE_TIME_NAME.fullmatch(str(name).lower())):
+        return False
     return times.dtype.kind in "iuf" and len(times) > 0 and bool(25_569 <= times.min() <= times.max() < 55_154)
 
 

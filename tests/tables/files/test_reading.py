@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ainode import notes
 from ainode.cli.files import FlagLayout
 from ainode.errors import AinodeError, InvalidInput
 from ainode.notes import AinodeWarning
@@ -117,9 +118,17 @@ def test_other_kinds_of_time(read, text, times):
     assert list(read(text).values()) == [dict(zip(times, [1, 2], strict=True))]
 
 
-def test_day_numbers_in_a_column_that_is_not_named_for_dates_are_steps_and_that_is_said(read):
-    with pytest.warns(AinodeWarning, match="'time' are read as steps.*day numbers"):
-        assert list(read("time,y\n45292,1\n45293,2").values()) == [{"45292": 1, "45293": 2}]
+@pytest.mark.parametrize("name", ["time", "Day", "period", "start_time"])
+def test_day_numbers_under_a_vague_name_are_steps_and_that_is_said(read, name):
+    with pytest.warns(AinodeWarning, match=f"'{name}' are read as steps.*day numbers"):
+        assert list(read(f"{name},y\n45292,1\n45293,2", time=name).values()) == [{"45292": 1, "45293": 2}]
+
+
+@pytest.mark.parametrize("name", ["step", "seconds", "time_s", "time step"])
+def test_numbers_that_are_named_as_counts_are_not_taken_for_day_numbers(read, name):
+    with notes.collected() as said:
+        assert list(read(f"{name},y\n30000,1\n30001,2", time=name).values()) == [{"30000": 1, "30001": 2}]
+    assert not [note for note in said if "day numbers" in note.text]
 
 
 @pytest.mark.parametrize(
