@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import re
@@ -12,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from queue import Queue
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -28,7 +29,13 @@ HEAD_LINES = 32
 """The columns and their spelling are found from these. No series can raise an alarm sooner."""
 BATCH_LINES = 8192
 MAX_LINE_CHARACTERS = 8192
-UNDECODED = "\N{REPLACEMENT CHARACTER}"
+UNDECODED = "\udfff"
+"""Marks bytes that are not text in the input's encoding, so that their line is reported and the next one is read.
+
+It is a lone surrogate, which valid text cannot hold.
+"""
+_MARK_UNDECODED = "ainode.mark_undecoded"
+codecs.register_error(_MARK_UNDECODED, lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
 
 Line = tuple[int, str]
 """Its number, and its text."""
@@ -42,9 +49,10 @@ def arriving_lines(path: Path, encoding: str | None) -> Iterator[list[Line]]:
 
     def read() -> None:
         try:
-            # Standard input gets a buffer of its own: at exit this thread may hold its lock, and Python needs its own.
+            # Not through `sys.stdin.buffer`: this thread holds a buffer's lock while it waits for a line, and Python
+            # aborts if it cannot take the lock of that buffer when it exits.
             source: Any = path.open("rb", 0) if str(path) != "-" else getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
-            with io.TextIOWrapper(io.BufferedReader(source), encoding or "utf-8-sig", "replace") as text:
+            with io.TextIOWrapper(io.BufferedReader(source), encoding or "utf-8-sig", _MARK_UNDECODED) as text:
                 for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
                     waiting.put((number, line.rstrip("\n")))
                     while len(line) > MAX_LINE_CHARACTERS and not line.endswith("\n"):
@@ -73,13 +81,14 @@ class LineReader:
         self._layout, self._dialect, self._skip = layout, replace(dialect, encoding=None), skip
         self._folder = TemporaryDirectory()
         self._file = Path(self._folder.name) / "rows"
-        self._write([text[:MAX_LINE_CHARACTERS] for _, text in head])
+        self._write([text[:MAX_LINE_CHARACTERS].replace(UNDECODED, "?") for _, text in head])
         cells = TextCells(self._file, None)
         header = find_header(cells.head)
         self.columns, start = header.names, header.start
         self._delimiter, self._width = cells.delimiter, len(self.columns)
         self._header = [text for _, text in head[:start]]
-        if UNDECODED in "".join(self._header):
+        undecoded = [UNDECODED in text for _, text in head]
+        if any(undecoded[:start]) or (any(undecoded) and all(undecoded[start:])):
             fix = f"If it is text, give its encoding, such as {layout.spell(encoding='cp1252')}"
             raise InvalidInput(f"The input is not delimited text in UTF-8. {fix}.", "encoding")
         self.first_rows = self._well_formed(head[start:])
