@@ -1,7 +1,7 @@
 """What to tell a user who has named a model or a device that is not there.
 
 Such a message ends with a sentence on how to list them. The node writes Python's, and each other front end puts its
-own in that place.
+own in that place. The sentence is found by its opening words, since a remote node sends only an error's text.
 """
 
 from __future__ import annotations

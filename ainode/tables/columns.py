@@ -12,9 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ainode.blocks import Ints
-from ainode.errors import InvalidInput, quoted
+from ainode.errors import quoted
+from ainode.tables.errors import RowName, Where
 from ainode.tables.layout import Layout
-from ainode.tables.times.dates import Where, from_numbers, looks_like_date, parse_times
+from ainode.tables.times.dates import from_numbers, looks_like_date, parse_times
 
 TIME_NAME = re.compile(
     r"ds|t|ts|dt|date|_?time|date.?time|time.?stamp|datum|zeit|(time.)?period|step|(nth )?(year|quarter|month|week|day)"
@@ -78,13 +79,13 @@ def listed(items: Iterable[object], limit: int = 12) -> str:
 
 def row_namer(index: pd.Index) -> Where:
     """A frame read from a file has its line numbers as the index, called `line`."""
-    return lambda position: f"{'Line' if index.name == 'line' else 'Row'} {index[position]}"
+    return lambda position: RowName("Line" if index.name == "line" else "Row", index[position])
 
 
 def read_times(column: pd.Series, layout: Layout) -> pd.Index:
     name, where = str(column.name), row_namer(column.index)
     if column.hasnans:
-        raise InvalidInput(f"{where(int(column.isna().argmax()))}: the time in {quoted(name)} is missing.", "time")
+        raise where(int(column.isna().argmax())).error(f"the time in {quoted(name)} is missing.", "time")
     if isinstance(column.dtype, pd.ArrowDtype):
         column = pa.array(column).to_pandas(date_as_object=False)
     if pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
@@ -93,7 +94,7 @@ def read_times(column: pd.Series, layout: Layout) -> pd.Index:
     if is_number(column):
         numbers = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
         if not np.isfinite(numbers).all():
-            raise InvalidInput(f"{where(int(np.isinf(numbers).argmax()))}: the time is infinite.", "time")
+            raise where(int(np.isinf(numbers).argmax())).error("the time is infinite.", "time")
         return from_numbers(pd.Index(numbers), name, layout)
     codes, distinct = pd.factorize(column)
     texts = pa.chunked_array([pa.array([str(value) for value in distinct], pa.string())])

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ainode.errors import InvalidInput, quoted
+from ainode.errors import quoted
 from ainode.options import boolean, choice, parsed
+from ainode.tables.errors import InvalidColumn
 
 AGGREGATES = ("mean", "sum", "min", "max", "median", "first", "last", "count")
 FILLS = ("missing", "zero")
@@ -63,7 +64,8 @@ class Layout:
             object.__setattr__(self, "time", ",".join(map(str, self.time)))
         for column, count in Counter(self.columns).items():
             if count > 1:
-                raise InvalidInput(f"The column {quoted(column)} is named twice, but can have only one role.", "layout")
+                problem = f"The column {quoted(column)} is named twice, but can have only one role."
+                raise InvalidColumn(problem, "layout", column)
 
     @property
     def fills_zeros(self) -> bool:

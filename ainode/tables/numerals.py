@@ -15,8 +15,8 @@ from ainode import notes
 from ainode.errors import InvalidInput, quoted
 from ainode.series import Floats
 from ainode.tables.columns import listed
+from ainode.tables.errors import Where
 from ainode.tables.layout import Layout
-from ainode.tables.times.dates import Where
 
 MISSING = {
     *(
@@ -180,14 +180,14 @@ class Numerals:
     ) -> InvalidInput | None:
         if len(self.marks) == 2 and not self._layout.decimal:
             (row, cell), (later, other) = sorted(self.marks.values())
-            problem = f"has another decimal mark than {quoted(cell)} ({where(row).lower()})"
-            return InvalidInput(f"{self._cell(later, other, where)} {problem}.", "values")
+            problem = f"has another decimal mark than {quoted(cell)} ({str(where(row)).lower()})"
+            return where(later).error(f"{self._cell(other)} {problem}.", "values")
         for block in spelled:
             if found := block.first(~np.isfinite(block.distinct_values(mark, factors))):
                 row, cell = found
                 fix = f"If it means that there is no value, give {self._layout.spell_missing(cell)}."
-                problem = f"{self._cell(row, cell, where)} is not a finite number."
-                return InvalidInput(f"{problem} {fix}" if len(cell) < 40 and "," not in cell else problem, "values")
+                problem = f"{self._cell(cell)} is not a finite number."
+                return where(row).error(f"{problem} {fix}" if len(cell) < 40 and "," not in cell else problem, "values")
         return None
 
     def _doubt(self, spelled: list[_Spelled], semicolons: bool, where: Where) -> InvalidInput | None:
@@ -201,13 +201,12 @@ class Numerals:
         for block in spelled:
             if found := block.first(block.matches("[.,]" if semicolons or hundreds else ",")):
                 fix = f"{self._layout.spell(decimal='.')} or {self._layout.spell(decimal=',')}"
-                return InvalidInput(
-                    f"{self._cell(*found, where)} could have decimals or thousands. Give {fix}", "decimal"
-                )
+                row, cell = found
+                return where(row).error(f"{self._cell(cell)} could have decimals or thousands. Give {fix}", "decimal")
         return None
 
-    def _cell(self, row: int, cell: str, where: Where) -> str:
-        return f"{where(row)}: {quoted(cell)} in column {quoted(self._name)}"
+    def _cell(self, cell: str) -> str:
+        return f"{quoted(cell)} in column {quoted(self._name)}"
 
 
 class _Spelled:

@@ -175,7 +175,7 @@ def _check_blank_ids(ids: pd.Series, groups: Ints) -> None:
         )
         if wrong.any():
             row = row_namer(ids.index)(int(np.flatnonzero(blank)[wrong.argmax()]))
-            raise InvalidInput(f"{row}: the id in {quoted(ids.name)} is missing.", "id")
+            raise row.error(f"the id in {quoted(ids.name)} is missing.", "id")
     notes.note(f"An empty cell in {quoted(ids.name)} counts as an id of its own.")
 
 
@@ -188,7 +188,7 @@ def numbers(column: pd.Series) -> Floats:
     if wrong.any():
         row = int(wrong.argmax())
         value = f"{quoted(str(column.iloc[row]))} in column {quoted(column.name)}"
-        raise InvalidInput(f"{row_namer(column.index)(row)}: {value} is not a finite number.", "values")
+        raise row_namer(column.index)(row).error(f"{value} is not a finite number.", "values")
     return floats
 
 

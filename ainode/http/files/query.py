@@ -16,6 +16,7 @@ from ainode.analysis.plan import NO_PLAN, ForecastPlan
 from ainode.errors import AinodeError, InvalidInput, quoted
 from ainode.forecasts import DEFAULT_MODEL
 from ainode.options import Parser, boolean, integer, number, parsed, quantile_level, split_options
+from ainode.tables.errors import InvalidColumn
 from ainode.tables.files.flags import LIST_FLAGS, SWITCH_FLAGS, TEXT_FLAGS, flag_of, layout_of, split
 from ainode.tables.layout import Layout
 
@@ -132,6 +133,7 @@ def _unknown_option(name: str, known: list[str]) -> str:
 def mending_option(error: AinodeError, query: FileQuery) -> str | None:
     """The option that the message advises, or else the one at fault. `file` stands for the file's own content."""
     field = flag_of(_PLURALS.get(error.field or "", error.field or ""))
+    # Advice has the form that `QueryLayout.spell` gives it. The page finds its buttons in the message in the same way.
     advised: list[list[str]] = [
         [name for name, _ in parse_qsl(piece, True)] for piece in re.findall(r"`(\w+=[^`]*)`", error.message)
     ]
@@ -141,13 +143,12 @@ def mending_option(error: AinodeError, query: FileQuery) -> str | None:
         return advised[0][-1]
     if field in query.options:
         return "option"
-    if field == "layout":
+    if isinstance(error, InvalidColumn):
         roles = ("future_covariates", "past_covariates", "targets", "id", "time")
         for role in roles:
             given = getattr(query.layout, role) or ()
-            # The message is about the column that it names first.
             columns = [given, *given.split(",")] if isinstance(given, str) else given
-            if any(f"column {quoted(column)}" in error.message for column in columns):
+            if error.column in columns:
                 return flag_of(role)
     is_about_content = field in ("", "frame", "layout", "values", "series")
     return "file" if is_about_content and error.http_status in (400, 413) else field or None

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ainode import notes
 from ainode.blocks import Bools, Ints
-from ainode.errors import InvalidInput
+from ainode.tables.errors import RowName
 from ainode.tables.files.cells import Cells
 from ainode.tables.files.header import SEARCHED_CELLS, Header, could_be_header, is_comment
 from ainode.tables.numerals import looks_like_number
@@ -43,8 +43,8 @@ def text_blocks(cells: Cells, header: Header) -> Iterator[TextBlock]:
         keep[end:] = False
         # A note beside the table is harmless in a worksheet. In text, it shows that the row's cells have shifted.
         if cells.delimiter and (shifted := keep & (np.asarray(pc.binary_length(surplus)) > 0)).any():
-            problem = f"Line {lines[shifted.argmax()]} has more cells than the header."
-            raise InvalidInput(f"{problem} A cell that holds the delimiter needs quotes.")
+            problem = "has more cells than the header. A cell that holds the delimiter needs quotes."
+            raise RowName("Line", lines[shifted.argmax()]).error(problem, separator=" ")
         if keep.any():
             yield TextBlock(pa.record_batch(columns, header.names).filter(keep), lines[keep])
         if end < len(lines):

@@ -18,6 +18,7 @@ import pandas as pd
 
 from ainode.errors import InvalidInput, quoted
 from ainode.tables.columns import listed
+from ainode.tables.errors import RowName
 from ainode.tables.numerals import looks_like_number
 from ainode.tables.roles import check_width
 from ainode.tables.times.dates import looks_like_date
@@ -73,8 +74,9 @@ class TextCells:
                     done += len(block)
                 return
             except pd.errors.ParserError as error:
+                # pandas gives the row only in its message, and the `csv` module does not notice an open quote at all.
                 if row := re.search(r"string starting at row (\d+)", str(error)):
-                    raise InvalidInput(f"Line {int(row[1]) + skip + 1}: a quotation mark is never closed.") from None
+                    raise RowName("Line", int(row[1]) + skip + 1).error("a quotation mark is never closed.") from None
         # pandas stops at a row that is too long, which may be no fault: another table may start above it.
         with self._text() as text:
             yield from _blocks_of(self._split(text), done, width)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import csv
 import io
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ import pandas as pd
 
 from ainode import notes
 from ainode.errors import InvalidInput
+from ainode.tables.errors import InvalidRow
 from ainode.tables.files.cells import TextCells
 from ainode.tables.files.header import find_header
 from ainode.tables.files.reading import Table, read_table
@@ -127,13 +127,13 @@ class LineReader:
 
     def _learn(self) -> Table:
         """The table of the first rows, without those that an error names."""
-        rows, dropped = self.first_rows, []
+        rows = self.first_rows
+        dropped: list[tuple[int, InvalidInput]] = []
         while True:
             try:
                 table = self._table([text for _, text in rows])
-            except InvalidInput as error:
-                named = re.match(r"Line (\d+)", error.message)
-                at = int(named[1]) - len(self._header) - 1 if named else -1
+            except InvalidRow as error:
+                at = -1 if error.line is None else error.line - len(self._header) - 1
                 if not 0 <= at < len(rows) or error.field in ("date_order", "decimal"):
                     raise
                 dropped.append((rows.pop(at)[0], error))
@@ -181,5 +181,5 @@ class LineReader:
 
 
 def _without_line(error: InvalidInput) -> str:
-    """The reader's line numbers are those of a small file."""
-    return re.sub(r"^Line \d+:? ", "", error.message)
+    """The line that the error names is one of the small file, and not of the input."""
+    return error.problem if isinstance(error, InvalidRow) else error.message

@@ -33,6 +33,7 @@ from ainode.tables.columns import (
     numbers_the_rows,
     row_namer,
 )
+from ainode.tables.errors import InvalidColumn
 from ainode.tables.layout import Layout, names
 from ainode.tables.numerals import CellRemarks, Numerals, finish_all, holds_numbers
 from ainode.tables.roles.across import one_row_per_time
@@ -108,7 +109,8 @@ def check_columns(present: Sequence[str], layout: Layout) -> None:
         raise InvalidInput(f"Two columns are called {quoted(name)}.", "frame")
     for name in (*named_time_columns(present, layout), *replace(layout, time=None).columns):
         if name not in counts:
-            raise InvalidInput(f"There is no column {quoted(name)}. The columns are {listed(present)}.", "layout")
+            problem = f"There is no column {quoted(name)}. The columns are {listed(present)}."
+            raise InvalidColumn(problem, "layout", name)
 
 
 def check_width(num_columns: int) -> None:

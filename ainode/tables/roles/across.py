@@ -162,7 +162,7 @@ def _without_footer(labels: pd.DataFrame, values: np.ndarray) -> tuple[pd.DataFr
             break
         end -= 1
     if end < len(labels):
-        notes.warn(f"Ignoring the rows from {row_namer(labels.index)(end).lower()} on, which have no values.")
+        notes.warn(f"Ignoring the rows from {str(row_namer(labels.index)(end)).lower()} on, which have no values.")
     return labels.iloc[:end].dropna(axis=1, how="all"), values[:end]
 
 

@@ -118,7 +118,7 @@ def read_parts(frame: pd.DataFrame, parts: Parts, layout: Layout) -> pd.Datetime
         row = int(times.isna().argmax())
         cells = listed(str(frame[name].iloc[row]).removesuffix(".0") for name in parts.values())
         problem = f"{cells} in the columns {listed(parts.values())} is not a date"
-        raise InvalidInput(f"{row_namer(frame.index)(row)}: {problem}.", "time")
+        raise row_namer(frame.index)(row).error(f"{problem}.", "time")
     return times
 
 

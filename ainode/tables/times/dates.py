@@ -15,10 +15,8 @@ import pyarrow.compute as pc
 
 from ainode.blocks import Ints
 from ainode.errors import InvalidInput, quoted
+from ainode.tables.errors import Where
 from ainode.tables.layout import DATE_ORDERS, Layout
-
-Where = Callable[[int], str]
-"""Names the row at a position, such as "line 12"."""
 
 MONTHS = "january february march april may june july august september october november december"
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
@@ -77,7 +75,7 @@ def parse_times(texts: pa.ChunkedArray, name: str, layout: Layout, where: Where)
             return from_numbers(pd.Index(numbers.to_numpy()), name, layout)
 
     def refuse(row: int, problem: str, field: str = "time") -> InvalidInput:
-        return InvalidInput(f"{where(row)}: {quoted(texts[row].as_py())} in column {quoted(name)} {problem}.", field)
+        return where(row).error(f"{quoted(texts[row].as_py())} in column {quoted(name)} {problem}.", field)
 
     dates, clocks, zones = _split(texts)
     times = _days(dates, layout, refuse) * 86_400_000_000

@@ -175,6 +175,7 @@ async def test_a_stream_follows_the_work_and_gives_each_series_its_own_rows(clie
         (FORECAST, '{"horizon": 3, "series": [{"values": [1, 2]}]}', "file", "/v1/forecast"),
         (f"backtest?{TINY}&horizon=30", days("a", header="date,id,y"), "horizon", "`on_error=skip`"),
         (f"{FORECAST}&target=y&id=shop", days(), "id", "no column 'shop'"),
+        (f"{FORECAST}&target={'y' * 90}a&id={'y' * 90}b", days(header=f"date,{'y' * 90}a"), "id", "no column 'yyy"),
         (f"{FORECAST}&timezone=/etc/localtime", days(), "timezone", "Europe/Berlin"),
         (f"{FORECAST}&output=result.csv", days(), "output", "no option"),
         (f"{FORECAST}&future=ahead.csv", days(), "future", "form"),

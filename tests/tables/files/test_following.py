@@ -43,3 +43,16 @@ def test_the_replacement_character_is_text_as_in_a_whole_file(follow):
 def test_an_input_whose_header_or_first_rows_cannot_be_decoded_is_refused_with_advice(follow, text):
     with pytest.raises(InvalidInput, match="give its encoding"):
         follow(text.encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("2024-01-22,b,hot", "'hot' in column 'y' is not a finite number."),
+        ("soon,b,1", "'soon' in column 'time' is not a date."),
+    ],
+)
+def test_a_bad_row_among_the_first_is_skipped_under_its_own_number(follow, row, reason):
+    ids, skipped = follow(("\n\n" + table(*"abcdef").replace("2024-01-22,b,1", row)).encode())
+    assert (ids, list(skipped)) == (set("abcdef"), [11])
+    assert skipped[11].startswith(reason)
