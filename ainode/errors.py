@@ -118,3 +118,13 @@ def quoted(value: object, limit: int = 80) -> str:
     """A user's value for a message: on one line, and cut short if it is long."""
     text = repr(value[: limit + 1] if isinstance(value, str) else value)
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def about_series(error: AinodeError, name: str | int) -> AinodeError:
+    """A copy of the error that begins with the id of its series, or with its position if it has no id."""
+    return type(error)(f"Series {quoted(name)}: {error.message}", error.field)
+
+
+def names_series(error: AinodeError) -> bool:
+    """Whether the error begins with the name of a series. An error from a remote node shows that only by its text."""
+    return error.message.startswith("Series ")

@@ -13,7 +13,7 @@ from ainode.analysis.covariates import only_covariates
 from ainode.analysis.running import Progress, collect, unfilled, valid_block
 from ainode.backend import Backend
 from ainode.blocks import Block, Bools, Ids, Ints
-from ainode.errors import AinodeError, ForecastFailed, InvalidInput, OutOfMemory, quoted
+from ainode.errors import AinodeError, ForecastFailed, InvalidInput, OutOfMemory, about_series, names_series
 from ainode.forecasts import ForecastBlock, ForecastRequest
 from ainode.series import Series, UnusableSeries
 
@@ -49,7 +49,7 @@ class Failures:
 
     def with_hint(self, error: AinodeError) -> AinodeError:
         """Only an error that names its series gets it: without a lone series, there is nothing to go on with."""
-        is_one_of_many = self.hint and error.message.startswith("Series ")
+        is_one_of_many = self.hint and names_series(error)
         return type(error)(f"{error.message} {self.hint}", error.field) if is_one_of_many else error
 
     def replace(self, errors: Mapping[int, AinodeError]) -> None:
@@ -75,14 +75,14 @@ class Failures:
     def require_some(self, series: Block) -> None:
         if len(self.skipped) == len(series) > 0:
             first = self.skipped[0]
-            raise type(first)(f"No series could be used. {_naming(first, series, 0)}", first.field)
+            raise type(first)(f"No series could be used. {_reason(first, series, 0)}", first.field)
 
     def report(self, series: Block) -> dict[int, str]:
         """Warn of each series that failed, and return why it did. If no series is left, that is an error."""
         self.require_some(series)
         reasons: dict[int, str] = {}
         for errors, outcome in ((self.skipped, "left out"), (self.replaced, "forecast by seasonal naive instead")):
-            own = {position: _naming(errors[position], series, position) for position in sorted(errors)}
+            own = {position: _reason(errors[position], series, position) for position in sorted(errors)}
             if own:
                 notes.warn("\n  ".join([f"{len(own):,} of {len(series):,} series {outcome}:", *own.values()]))
             reasons |= own
@@ -145,10 +145,11 @@ class _IdOrPosition:
         return str(position) if (own := self.ids[position]) is None else own
 
 
-def _naming(error: AinodeError, series: Block, position: int) -> str:
-    if error.message.startswith(("Series ", "The series ")):
+def _reason(error: AinodeError, series: Block, position: int) -> str:
+    """The message, with the series' name unless it has one. A table without ids calls its one series "The series"."""
+    if names_series(error) or error.message.startswith("The series "):
         return error.message
-    return f"Series {quoted(_IdOrPosition(series.ids)[position])}: {error.message}"
+    return about_series(error, _IdOrPosition(series.ids)[position]).message
 
 
 def _marked(positions: Mapping[int, object], size: int) -> Bools:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ainode.blocks import Block, Ints
-from ainode.errors import AinodeError, Cancelled, DeadlineExceeded, Unavailable, quoted
+from ainode.errors import AinodeError, Cancelled, DeadlineExceeded, Unavailable, about_series
 from ainode.forecasts import BlockChunk, ForecastBlock, ForecastRequest
 from ainode.models.task import TaskBlock
 from ainode.node.pools.router import Router
@@ -31,7 +31,7 @@ def naming(error: AinodeError, series: Block, index: int) -> AinodeError:
     if len(series) == 1:
         return type(error)(error.message, error.field)
     name = series.ids[index]
-    return type(error)(f"Series {index if name is None else quoted(name)}: {error.message}", error.field)
+    return about_series(error, index if name is None else name)
 
 
 class Call:
