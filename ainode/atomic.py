@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 @contextmanager
-def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+def atomic_write(path: Path, scratch: Path | None = None, *, durable: bool = True) -> Iterator[Path]:
     """Give a draft to write to, which replaces `path` when the block ends, or is removed if the block fails.
 
     The draft has the suffix of `path`, for libraries that choose a format by it. A symbolic link is followed, and an
@@ -20,6 +20,8 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
     The draft lies beside the file, or in `scratch`: a folder on the same file system that the caller clears of what a
     killed process has left.
+
+    Without `durable`, nothing waits for the disk, so a power failure may leave a damaged file. That suits a cache.
     """
     target = Path(os.path.realpath(path))
     try:
@@ -33,7 +35,8 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     draft.touch(0o600 if old else 0o666, exist_ok=False)
     try:
         yield draft
-        sync(draft)
+        if durable:
+            sync(draft)
         if old:
             with suppress(OSError):  # Only root may give a file to another user.
                 os.chown(draft, old.st_uid, old.st_gid)
@@ -42,8 +45,9 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         _move(draft, target)
     finally:
         draft.unlink(missing_ok=True)
-    with suppress(OSError):  # The file is in place, and not every file system can sync a folder.
-        sync(target.parent)
+    if durable:
+        with suppress(OSError):  # The file is in place, and not every file system can sync a folder.
+            sync(target.parent)
 
 
 def sync(path: Path) -> None:

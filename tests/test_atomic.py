@@ -20,6 +20,15 @@ def write(path, text="new"):
         draft.write_text(text)
 
 
+@pytest.mark.parametrize(("durable", "num_syncs"), [(True, 2), (False, 0)])
+def test_only_a_durable_write_waits_for_the_disk(file, monkeypatch, durable, num_syncs):
+    synced = []
+    monkeypatch.setattr(os, "fsync", synced.append)
+    with atomic_write(file, durable=durable) as draft:
+        draft.write_text("new")
+    assert (file.read_text(), len(synced)) == ("new", num_syncs)
+
+
 def test_the_old_contents_stay_until_the_block_ends(file):
     with atomic_write(file) as draft:
         draft.write_text("new")

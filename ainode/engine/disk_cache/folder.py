@@ -19,6 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ainode.atomic import atomic_write
+
 if TYPE_CHECKING:
     from ainode.config import Settings
 
@@ -79,7 +81,7 @@ class CacheFolder:
     def writing(self, file: Path, num_bytes: int) -> Iterator[Path]:
         """Give a draft, which replaces `file` when the block ends. Raises OSError if there is no room for it.
 
-        Unlike `atomic_write`, this neither waits for the disk nor ever writes in place. Readers check what they read.
+        It does not wait for the disk, since readers check what they read and make a damaged file again.
         """
         if num_bytes > self.max_bytes:
             raise OSError(errno.EFBIG, f"{num_bytes / 2**20:.0f} MiB are more than ain_disk_cache_mib allows")
@@ -88,12 +90,8 @@ class CacheFolder:
         self._shrink_to(self.max_bytes - num_bytes)
         if shutil.disk_usage(self.path).free < 2 * num_bytes:  # A database may need the last of the disk.
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        draft = self.path / f".draft-{os.urandom(6).hex()}"
-        try:
+        with atomic_write(file, durable=False) as draft:
             yield draft
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
         self._shrink_to(self.max_bytes)  # Another process may have written meanwhile.
 
     def _shrink_to(self, num_bytes: int) -> None:
