@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ import psutil
 from ainode.config import MIB, Settings
 from ainode.errors import AinodeError, LimitExceeded, Overloaded, Unavailable
 from ainode.http.files.messages import Pipes, WorkerIdle
+from ainode.node.pools.process import child_environment
 from ainode.node.threads import in_thread
 
 MAX_PROCESSES = 4
@@ -27,12 +27,11 @@ MAX_IDLE_GROWTH = 256 * MIB
 
 class FileProcess:
     def __init__(self) -> None:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ainode.http.files.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
+            env=child_environment(),
             process_group=0,  # Ctrl-C must leave it to finish while the node drains.
         )
         assert self._process.stdout

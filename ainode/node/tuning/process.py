@@ -8,13 +8,13 @@ import pickle
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from ainode.config import MIB, Settings
 from ainode.engine.messages import FRAME_HEADER, frame
 from ainode.errors import AinodeError, OutOfMemory, Unavailable
+from ainode.node.pools.process import child_environment, start_module
 from ainode.node.threads import in_thread
 from ainode.node.tuning.messages import Assignment, FromJob, Report, Trained
 
@@ -25,7 +25,6 @@ ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",
-    "OPENBLAS_NUM_THREADS": "1",
     # A thread that spins while it waits would take a core from the forecasts.
     "OMP_WAIT_POLICY": "passive",
 }
@@ -36,7 +35,7 @@ async def train_in_process(assignment: Assignment, settings: Settings, report: C
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            process = _spawn(theirs, settings.tune_nice)
+            process = _start_trainer(theirs, settings.tune_nice)
         talking = asyncio.create_task(_talk(ours, message, report))
         try:
             while not (await asyncio.wait([talking], timeout=MEMORY_CHECK_S))[0]:
@@ -53,19 +52,12 @@ async def train_in_process(assignment: Assignment, settings: Settings, report: C
     return outcome
 
 
-def _spawn(connection: socket.socket, nice: int) -> subprocess.Popen[bytes]:
+def _start_trainer(connection: socket.socket, nice: int) -> subprocess.Popen[bytes]:
     # With more than one GPU in sight, the trainer would divide each batch among them.
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    own = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "CUDA_VISIBLE_DEVICES": first_gpu}
+    environment = child_environment() | ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": first_gpu}
     try:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "ainode.training", str(connection.fileno()), str(nice)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            env=os.environ | ENVIRONMENT | own,
-            pass_fds=[connection.fileno()],
-            process_group=0,  # Ctrl-C goes to the node, which ends the job.
-        )
+        return start_module("ainode.training", connection, environment, str(nice))
     except OSError as error:
         raise Unavailable(f"Cannot start the job's process: {error.strerror}.") from None
 

@@ -35,7 +35,11 @@ class TuningRecord:
 
 
 def with_record(trained: Trained, tuned_from: str, plan: TrainingPlan) -> Trained:
-    """The library orders a header's keys at random, and the same job must give the same file."""
+    """The adapter with its record in the file's header.
+
+    `safetensors` can write a header only with its metadata in a random order, and the same job must give the same
+    bytes. So the header, which is a length and then JSON, is replaced here.
+    """
     result = result_of(tuned_from, "", plan, trained)
     record = TuningRecord(tuned_from, plan.steps, result.loss_before, result.loss_after, result.helped, plan.labels)
     weights = trained.files[_FILE]

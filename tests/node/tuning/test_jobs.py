@@ -135,7 +135,7 @@ async def test_a_process_that_outgrows_its_memory_is_stopped():
 def test_the_process_ends_when_the_node_has_gone():
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        child = process._spawn(theirs, nice=0)
+        child = process._start_trainer(theirs, nice=0)
         ours.sendall(frame(assignment_for(sines(), steps=10_000)))
     try:
         assert child.wait(60) == 0
