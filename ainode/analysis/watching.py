@@ -22,7 +22,7 @@ SERIES_AT_ONCE = 256
 """Their pasts are copied for a request, so this bounds the memory that one takes."""
 
 
-class Arrival(NamedTuple):
+class NewPoints(NamedTuple):
     """A series' new points. Positions count from its first value, and those that are skipped are missing."""
 
     positions: Ints
@@ -67,7 +67,7 @@ class Watcher:
         self._series: dict[Hashable, _Watched] = {}
         self._kept = memory(search.season)
 
-    async def add(self, arrivals: Mapping[Hashable, Arrival]) -> list[Alarm]:
+    async def add(self, arrivals: Mapping[Hashable, NewPoints]) -> list[Alarm]:
         """The events that these points raise or end."""
         keys, alarms = list(arrivals), []
         for first in range(0, len(keys), SERIES_AT_ONCE):
@@ -79,7 +79,7 @@ class Watcher:
         watched = self._series.pop(key, None)
         return [watched.alarm] if watched and watched.alarm else []
 
-    async def _judge(self, arrivals: Mapping[Hashable, Arrival]) -> list[Alarm]:
+    async def _judge(self, arrivals: Mapping[Hashable, NewPoints]) -> list[Alarm]:
         watched = [self._series.setdefault(key, _Watched()) for key in arrivals]
         counts = np.array([_append(one, new) for one, new in zip(watched, arrivals.values(), strict=True)])
         values = Lines.of([one.values for one in watched])
@@ -107,7 +107,7 @@ class Watcher:
         return Lines.of([one.expected for one in watched])
 
 
-def _append(watched: _Watched, arrival: Arrival) -> int:
+def _append(watched: _Watched, arrival: NewPoints) -> int:
     """Returns how many points the series has gained."""
     places = arrival.positions - watched.length
     new = np.full(places[-1] + 1, np.nan)

@@ -3,7 +3,7 @@
 from typing import Annotated, cast
 
 from ainode.backend import EmbeddingBackend
-from ainode.cli.files import File, Model, Shared, file_command, flag, session
+from ainode.cli.files import File, ModelFlag, Shared, file_command, flag, session
 from ainode.embeddings import use_of
 from ainode.errors import InvalidInput
 from ainode.forecasts import DEFAULT_MODEL
@@ -13,7 +13,7 @@ from ainode.forecasts import DEFAULT_MODEL
 async def embed(
     shared: Shared,
     file: File,
-    model: Model = DEFAULT_MODEL,
+    model: ModelFlag = DEFAULT_MODEL,
     per: Annotated[str, flag("One vector for each series, or for each of its patches.", "series|patch")] = "series",
     neighbours: Annotated[
         int | None, flag("List each series' N most similar ones instead.", "N", "--neighbours", "--neighbors")

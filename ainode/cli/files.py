@@ -46,7 +46,7 @@ def flag(help: str, metavar: str, *names: str) -> Any:
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet or xlsx; - for standard input.")]
-Model = Annotated[str, flag("See `ainode models list`.", "ID", "--model", "-m")]
+ModelFlag = Annotated[str, flag("See `ainode models list`.", "ID", "--model", "-m")]
 
 
 class FlagLayout(Layout):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from ainode.analysis.plan import ForecastPlan
 from ainode.analysis.running import forecaster
-from ainode.cli.files import File, Model, Shared, file_command, flag, levels, progress_bar, session
+from ainode.cli.files import File, ModelFlag, Shared, file_command, flag, levels, progress_bar, session
 from ainode.errors import InvalidInput
 from ainode.forecasts import DEFAULT_MODEL
 
@@ -18,7 +18,7 @@ async def forecast(
     plan: ForecastPlan,
     file: File,
     horizon: Annotated[int, flag("How many steps to forecast.", "N")],
-    model: Model = DEFAULT_MODEL,
+    model: ModelFlag = DEFAULT_MODEL,
     quantiles: Annotated[list[str] | None, flag("Such as 0.1,0.9.", "LEVELS")] = None,
     future: Annotated[Path | None, flag("The covariates' values over the horizon.", "FILE")] = None,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from ainode.cli.files import File, Model, Shared, file_command, flag, levels, progress_bar, session
+from ainode.cli.files import File, ModelFlag, Shared, file_command, flag, levels, progress_bar, session
 from ainode.errors import InvalidInput
 from ainode.forecasts import DEFAULT_MODEL
 
@@ -11,7 +11,7 @@ from ainode.forecasts import DEFAULT_MODEL
 async def impute(
     shared: Shared,
     file: File,
-    model: Model = DEFAULT_MODEL,
+    model: ModelFlag = DEFAULT_MODEL,
     quantiles: Annotated[list[str] | None, flag("Of the filled values, such as 0.1,0.9.", "LEVELS")] = None,
 ) -> None:
     """Fill the empty cells and missing rows of a file, and print CSV with a column that marks them."""

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import typer
 
 from ainode.api.tuning import tune_data
-from ainode.cli.files import File, Model, Shared, file_command, flag, progress_bar, session
+from ainode.cli.files import File, ModelFlag, Shared, file_command, flag, progress_bar, session
 from ainode.errors import InvalidInput
 from ainode.forecasts import DEFAULT_MODEL
 from ainode.tuning import (
@@ -25,7 +25,7 @@ async def tune(
     file: File,
     horizon: Annotated[int, flag("How many steps ahead the tuned model will forecast.", "N")],
     save_as: Annotated[str, flag("The id of the tuned model.", "NEW_ID")],
-    model: Model = DEFAULT_MODEL,
+    model: ModelFlag = DEFAULT_MODEL,
     steps: Annotated[int, flag("Training steps.", "N")] = DEFAULT_STEPS,
     seed: Annotated[int, flag("The same seed gives the same model.", "N")] = 0,
     learning_rate: Annotated[float, flag("At its peak.", "RATE")] = DEFAULT_LEARNING_RATE,

@@ -32,14 +32,14 @@ class HTTPFrontEnd:
         self._family, self._address = first[0], first[4]
         access = Access(settings, str(self._address[0]))
 
-        class Connection(BoundedConnection):
+        class PortConnection(BoundedConnection):
             max_connections = settings.max_connections
             idle: dict[BoundedConnection, None] = {}  # noqa: RUF012
 
         self._app = make_app(node, access)
         config = uvicorn.Config(
             self._app,
-            http=Connection,
+            http=PortConnection,
             ws="none",
             lifespan="off",
             log_config=None,

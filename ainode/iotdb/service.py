@@ -41,7 +41,7 @@ DEVICE_WAIT_S = 45
 
 _SUCCESS = TSStatus(status.SUCCESS)
 _length = integer(-(2**31), 2**31 - 1)
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 
 class Service:
@@ -255,7 +255,7 @@ def _status_alone(failure: TSStatus) -> TSStatus:
     return failure
 
 
-def _required(value: Value | None, name: str) -> Value:
+def _required(value: T | None, name: str) -> T:
     if value is None:
         raise InvalidInput(f"The request has no {name}.", name)
     return value

@@ -19,7 +19,7 @@ from ainode.tables.other_frames import as_pandas
 from ainode.tables.roles import complete, flattened, with_numbers
 from ainode.tables.roles.codes import without_codes
 from ainode.tables.roles.time_columns import with_times
-from ainode.tables.rows import Rows
+from ainode.tables.rows import GroupedRows
 
 
 def with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, Layout]:
@@ -47,7 +47,7 @@ def _is_covariate(column: pd.Series) -> bool:
 class Future:
     """Without a table, the values come from the rows of the history's own table."""
 
-    def __init__(self, rows: Rows, layout: Layout, table: pd.DataFrame | None) -> None:
+    def __init__(self, rows: GroupedRows, layout: Layout, table: pd.DataFrame | None) -> None:
         self._rows, self._layout, self._names = rows, layout, names(layout.future_covariates)
         self._table = None if table is None else self._indexed(table)
 

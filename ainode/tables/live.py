@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ainode import notes
-from ainode.analysis.watching import Alarm, Arrival, Watcher
+from ainode.analysis.watching import Alarm, NewPoints, Watcher
 from ainode.tables.files.following import Skip
 from ainode.tables.layout import Layout, names
 from ainode.tables.times.axis import Axis
@@ -66,7 +66,7 @@ class LiveTable:
             self._accept(sensor, reading)
         ready = {key: self._sensors[key] for key in ids}
         while ready := {key: sensor for key, sensor in ready.items() if sensor.waiting and sensor.pace is not None}:
-            arrivals: dict[Hashable, Arrival] = {}
+            arrivals: dict[Hashable, NewPoints] = {}
             for key, sensor in ready.items():
                 arrivals |= {(key, target): arrival for target, arrival in _place(sensor).items()}
             yield await self._watcher.add(arrivals)
@@ -105,7 +105,7 @@ class LiveTable:
         return None
 
 
-def _place(sensor: _Sensor) -> dict[int, Arrival]:
+def _place(sensor: _Sensor) -> dict[int, NewPoints]:
     """Put the oldest waiting rows on steps, and give the new points of each target."""
     instants = np.array([each.instant for each in sensor.waiting])
     ahead = np.cumsum(advances(np.diff(instants, prepend=sensor.placed_instant), np.array(sensor.pace)))
@@ -120,5 +120,5 @@ def _place(sensor: _Sensor) -> dict[int, Arrival]:
                 sensor.first_steps[target] = int(steps[filled[0]])
             positions = steps - sensor.first_steps[target]
             begun = positions >= 0
-            arrivals[target] = Arrival(positions[begun], column[begun], instants[:size][begun].tolist())
+            arrivals[target] = NewPoints(positions[begun], column[begun], instants[:size][begun].tolist())
     return arrivals

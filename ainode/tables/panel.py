@@ -19,7 +19,7 @@ from ainode.tables.future import Future, with_future_columns
 from ainode.tables.layout import Layout, names
 from ainode.tables.roles import complete
 from ainode.tables.roles.review import review
-from ainode.tables.rows import Rows
+from ainode.tables.rows import GroupedRows
 from ainode.tables.spans import SeriesSpans
 
 
@@ -48,7 +48,7 @@ class Panel:
         self.ids, self.targets = names(self.layout.id), names(self.layout.targets)
         self.known_ahead = names(layout.future_covariates)
         self.covariates = names(layout.past_covariates) + self.known_ahead
-        self._rows = Rows(frame, self.layout, self.targets + self.covariates, self.failures.keep_going)
+        self._rows = GroupedRows(frame, self.layout, self.targets + self.covariates, self.failures.keep_going)
         self.keys, self.calendar = self._rows.keys, self._rows.calendar
         self.targets_per_series = len(self.targets) if layout.joint else 1
         self._series_per_group = len(self.targets) // self.targets_per_series
@@ -225,7 +225,7 @@ class Panel:
 class _SeriesNames:
     """Spells a series' id only when a message or a remote request needs it."""
 
-    rows: Rows
+    rows: GroupedRows
     targets: tuple[str, ...]
     """Empty if each group is one series."""
 

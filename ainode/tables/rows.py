@@ -24,7 +24,7 @@ MAX_REFUSED = 20
 """If the times of more series are refused, the cause is in the table or its layout, and leaving them out is no cure."""
 
 
-class Rows:
+class GroupedRows:
     """A group is the rows of one id. Rows are numbered in order of id and then of time, but the table is not copied.
 
     `keys` has the ids of each group, `bounds` where each group's rows begin, and `steps` each row's step in its group.

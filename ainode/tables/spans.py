@@ -10,7 +10,7 @@ from ainode.blocks import Ints
 from ainode.errors import InvalidInput, LimitExceeded, quoted
 from ainode.forecasts import MAX_RESULT_POINTS
 from ainode.tables.layout import Layout, names
-from ainode.tables.rows import Rows
+from ainode.tables.rows import GroupedRows
 
 LONG_SERIES = 20_000_000
 MOST_STEPS_PER_ROW = 100
@@ -27,7 +27,7 @@ class SeriesSpans:
     """
 
     def __init__(
-        self, rows: Rows, layout: Layout, has_future_rows: bool, failures: Failures, from_first_row: bool = False
+        self, rows: GroupedRows, layout: Layout, has_future_rows: bool, failures: Failures, from_first_row: bool = False
     ) -> None:
         self._rows, self._layout = rows, layout
         self.fill_value = 0.0 if layout.fills_zeros else np.nan

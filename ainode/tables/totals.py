@@ -74,7 +74,7 @@ class Totals:
             raise InvalidInput(f"{problem} Ask for them with quantiles.", "hierarchy")
         low, high = (parsed(name, number(), options[name]) if name in options else far for name, far in BOUNDS.items())
 
-        async def forecast(some: Prepared, asked: ForecastRequest, report: Progress | None) -> _Forecasts:
+        async def forecast(some: Prepared, asked: ForecastRequest, report: Progress | None) -> _StepForecasts:
             asked, sums = replace(asked, series=some.series), None
             if self._plan.sum_over:
                 from ainode.tables.sums import Sums
@@ -83,7 +83,7 @@ class Totals:
                 asked = sums.request
             levels = tuple(dict.fromkeys([*asked.quantiles, *(SPREAD_LEVELS if able.quantile_range else ())]))
             steps = await run_plan(backend, replace(asked, quantiles=levels), ForecastPlan(), some, report)
-            return _Forecasts(steps.made, len(asked.quantiles), sums, some.failures)
+            return _StepForecasts(steps.made, len(asked.quantiles), sums, some.failures)
 
         async with deadline(request.timeout_s):
             parts = await forecast(given, request, progress)
@@ -118,7 +118,7 @@ class Totals:
         return tree, order, Prepared(series, failures, given.timeline and given.timeline.take(places))
 
     def _add_up(
-        self, tree: Tree, order: Ints, parts: _Forecasts, totals: _Forecasts, low: float, high: float
+        self, tree: Tree, order: Ints, parts: _StepForecasts, totals: _StepForecasts, low: float, high: float
     ) -> PlannedBlock:
         series, width = self._given.series, int(totals.made.series.num_targets[0])
         lines, some = series.targets_of(order), series.take(order)
@@ -145,7 +145,7 @@ class Totals:
         return PlannedBlock(whole, first.counts[self.places], labels=labels)
 
 
-class _Forecasts:
+class _StepForecasts:
     """Those of the series or of the totals, for each step, with the `SPREAD_LEVELS` after the quantiles asked for."""
 
     def __init__(self, made: ForecastBlock, num_asked: int, sums: Sums | None, failures: Failures) -> None:

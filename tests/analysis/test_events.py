@@ -6,7 +6,7 @@ from ainode.analysis import events as module
 from ainode.analysis.anomalies import detect_anomalies_series
 from ainode.analysis.events import EventSearch, detect_events_series
 from ainode.analysis.failures import Failures
-from ainode.analysis.watching import Arrival, Watcher
+from ainode.analysis.watching import NewPoints, Watcher
 from ainode.blocks import Block, Lines
 from ainode.errors import InvalidInput
 from ainode.models.alarms.detector import memory
@@ -115,7 +115,7 @@ def test_bad_settings_are_refused(wrong):
 async def test_a_watcher_finds_the_same_events_in_bounded_memory(node, model, values):
     watcher, alarms = Watcher(node, ForecastRequest((), 48, model), EventSearch(3)), []
     for positions in np.split(np.arange(len(values)), [5, 40, 500, 501, 502, *range(905, len(values), 1777)]):
-        alarms += await watcher.add({"a": Arrival(positions, values[positions], positions.tolist())})
+        alarms += await watcher.add({"a": NewPoints(positions, values[positions], positions.tolist())})
         assert len(watcher._series["a"].values) <= memory(None)
     alarms += watcher.forget("a")
     [whole] = await find(node, values, model=model, horizon=48, sensitivity=3)

@@ -12,8 +12,8 @@ from ainode.tables.numerals import MISSING, looks_like_number
 from ainode.tables.roles.header_times import header_times
 from ainode.tables.times.dates import MONTH_NUMBERS, looks_like_date
 
-Row = list[str]
-NumberedRows = dict[int, Row]
+CellRow = list[str]
+NumberedRows = dict[int, CellRow]
 """Rows that are not empty, by their position in the file."""
 SEARCHED_CELLS = 30
 """The first cells of a row are enough to tell what kind of row it is."""
@@ -22,13 +22,13 @@ SEARCHED_CELLS = 30
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    cells: Row
+    cells: CellRow
     """The header's own row as it was written, which some exports repeat."""
     start: int
     """How many rows come before the data."""
 
 
-def find_header(head: list[Row]) -> Header:
+def find_header(head: list[CellRow]) -> Header:
     """A file may have no header. Then its columns are called `column 1` and so on."""
     rows = _chosen_table(head)
     width = max(map(len, list(rows.values())[len(rows) // 2 :]))
@@ -54,18 +54,18 @@ def find_header(head: list[Row]) -> Header:
     return Header(names, above[at], max([*levels, *units]) + 1)
 
 
-def is_comment(row: Row) -> bool:
+def is_comment(row: CellRow) -> bool:
     """A line of remarks, or one of those with which InfluxDB describes its columns."""
     return row[0].startswith("#") and (not any(row[1:]) or row[0] in ("#group", "#datatype", "#default"))
 
 
-def could_be_header(row: Row) -> bool:
+def could_be_header(row: CellRow) -> bool:
     """Whether it has several words and no value. After an empty line, such a row starts another table."""
     cells = _first(row)
     return sum(cell.lower() not in MISSING for cell in cells) > 1 and not any(map(_is_value, cells))
 
 
-def _chosen_table(head: list[Row]) -> NumberedRows:
+def _chosen_table(head: list[CellRow]) -> NumberedRows:
     """A report may hold several tables. This gives the first that has times, or else the longest."""
     tables: list[NumberedRows] = [{}]
     after_break = has_values = False
@@ -95,12 +95,12 @@ def _chosen_table(head: list[Row]) -> NumberedRows:
     return tables[chosen]
 
 
-def _first_data_row(rows: list[Row], width: int) -> int:
+def _first_data_row(rows: list[CellRow], width: int) -> int:
     sample = [_first(row) + [""] * SEARCHED_CELLS for row in rows[len(rows) // 2 :][:20]]
     dated = [at for at in range(min(width, 20)) if 2 * sum(_is_date(row[at]) for row in sample) > len(sample)]
     top = max(rows, key=lambda row: _count_filled(row[1:]))
 
-    def is_data(row: Row) -> bool:
+    def is_data(row: CellRow) -> bool:
         if dated:
             return any(_is_date(row[at]) for at in dated if at < len(row)) and _count_filled(row) >= min(2, width)
         if row is top and _names_times(row):
@@ -114,7 +114,7 @@ def _first_data_row(rows: list[Row], width: int) -> int:
     return first if any(kinds[first:]) else 1
 
 
-def _names_times(row: Row) -> bool:
+def _names_times(row: CellRow) -> bool:
     """Whether the numbers in a row are the times of a header, and not values."""
     times = header_times(row)
     if times is None or sum(map(looks_like_number, set(row) - set(times.columns))):
@@ -143,7 +143,7 @@ def _levels(above: NumberedRows, at: int) -> list[int]:
     return [at]
 
 
-def _joined(levels: list[Row]) -> Row:
+def _joined(levels: list[CellRow]) -> CellRow:
     """One name for each column. A merged cell counts for the empty ones beside it, and a constant row not at all."""
     width = max(map(len, levels))
     firsts = [row[0] for row in levels if row[0]] or [""]
@@ -154,7 +154,7 @@ def _joined(levels: list[Row]) -> Row:
     return [next(filter(is_time_name, firsts), firsts[-1]), *names]
 
 
-def _are_years(row: Row) -> bool:
+def _are_years(row: CellRow) -> bool:
     return any(row[1:]) and all(
         len(cell) == 4 and cell.isdecimal() and cell[:2] in ("19", "20") for cell in row[1:] if cell
     )
@@ -164,7 +164,7 @@ def _is_within_year(cell: str) -> bool:
     return cell.lower() in (*MONTH_NUMBERS, "q1", "q2", "q3", "q4")
 
 
-def _are_distinct(row: Row) -> bool:
+def _are_distinct(row: CellRow) -> bool:
     return len(set(row) - {""}) == _count_filled(row)
 
 
@@ -176,11 +176,11 @@ def _is_value(cell: str) -> bool:
     return looks_like_number(cell) or looks_like_date(cell)
 
 
-def _first(row: Row) -> Row:
+def _first(row: CellRow) -> CellRow:
     return row[:SEARCHED_CELLS]
 
 
-def _count_filled(row: Row) -> int:
+def _count_filled(row: CellRow) -> int:
     return sum(map(bool, row))
 
 

@@ -31,7 +31,7 @@ from ainode.tables.planning import table_failures
 from ainode.tables.sensor_panel import sensor_panel
 
 
-class _Outcome(NamedTuple):
+class _CommandTables(NamedTuple):
     result: pd.DataFrame | None = None
     """What the command prints."""
     drawn: pd.DataFrame | None = None
@@ -51,7 +51,7 @@ async def run_job(job: FileJob, calls: NodeCalls, pipes: Pipes) -> None:
             reply.progress("reading")
             files = find_files(job)
             table, charts = _read(job, files, reply)
-            outcome = _Outcome()
+            outcome = _CommandTables()
             if query.command != "read":
                 reply.progress("running")
                 analyse = {"forecast": _forecast, "backtest": _backtest, "anomalies": _anomalies}[query.command]
@@ -105,15 +105,15 @@ def _shared(query: FileQuery, table: Table, progress: Progress) -> dict[str, Any
     return {"frame": table.frame, "layout": table.layout, "plan": query.plan, "progress": progress, **asked}
 
 
-async def _forecast(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _Outcome:
+async def _forecast(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _CommandTables:
     shared = _shared(query, table, progress)
     made = await forecast_frame(
         backend, model=query.models[0], quantiles=query.quantiles, future=table.future, **shared
     )
-    return _Outcome(made, made)
+    return _CommandTables(made, made)
 
 
-async def _backtest(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _Outcome:
+async def _backtest(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _CommandTables:
     flags, shared = query.flags, _shared(query, table, progress)
     shared |= {name: flags.get(name) for name in ("windows", "step", "season")}
     made = await backtest_frame(backend, models=query.models, quantiles=query.quantiles, **shared)
@@ -122,17 +122,17 @@ async def _backtest(backend: Backend, query: FileQuery, table: Table, progress: 
         float(name[1:]) for name in made.forecasts.columns[made.forecasts.columns.get_loc("forecast") :][1:]
     )
     outermost = made.forecasts.drop(columns=list(map(quantile_column, levels[1:-1])))
-    return _Outcome(result, outermost, score_table(made, by_series=False), score_table(made, by_series=True))
+    return _CommandTables(result, outermost, score_table(made, by_series=False), score_table(made, by_series=True))
 
 
-async def _anomalies(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _Outcome:
+async def _anomalies(backend: Backend, query: FileQuery, table: Table, progress: Progress) -> _CommandTables:
     flags, model = query.flags, query.models[0]
     if query.search:
         request = ForecastRequest((), flags["horizon"], model, (), query.options, flags.get("timeout_s"))
         events = await detect_events_frame(
             backend, table.frame, request, query.search, table.layout, query.plan, progress
         )
-        return _Outcome(event_table(events), events)
+        return _CommandTables(event_table(events), events)
     chosen: dict[str, Any] = {name: flags.get(name) for name in ("coverage", "warmup", "last")}
     points = await detect_anomalies_frame(backend, model=model, **chosen, **_shared(query, table, progress))
-    return _Outcome(anomaly_table(points, flags.get("all", False)), points)
+    return _CommandTables(anomaly_table(points, flags.get("all", False)), points)

@@ -8,7 +8,7 @@ from ainode.backend import Capabilities
 from ainode.errors import InvalidModel
 from ainode.models.base import Checkpoint, Config, Model, Shapes
 from ainode.models.checkpoint import depth, residual_block_shapes, size
-from ainode.models.hub.adapter import Adapter, exactly, levels, read_keys
+from ainode.models.hub.architecture import HubArchitecture, exactly, levels, read_keys
 from ainode.models.task import ModelInfo
 from ainode.options import Option, boolean, number, text
 
@@ -62,7 +62,7 @@ def read_config(config: Config) -> dict[str, Any]:
     return arguments | {"text_config": read_keys(config, reading, "text_config.") if with_text else None}
 
 
-class Chronos3Architecture(Adapter):
+class Chronos3Architecture(HubArchitecture):
     name = "chronos3"
     modules = ("chronos", "transformers")
 

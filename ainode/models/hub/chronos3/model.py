@@ -11,7 +11,7 @@ from chronos.chronos3 import Chronos3Config, Chronos3Model, Chronos3Pipeline
 
 from ainode.kernels import Kernels
 from ainode.models.base import Checkpoint, Model, Row
-from ainode.models.hub.adapter import DECILES, answer, in_batches, length_class
+from ainode.models.hub.architecture import DECILES, answer, in_batches, length_class
 from ainode.models.hub.chronos3 import read_config
 from ainode.models.hub.library import load_network
 from ainode.models.layers.quantiles import interpolate_levels, mix_quantiles

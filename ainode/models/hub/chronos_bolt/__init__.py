@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ainode.backend import Capabilities
 from ainode.models.base import Builtin, Checkpoint, Config, Model, Shapes
 from ainode.models.checkpoint import depth, linear_shapes, residual_block_shapes, size
-from ainode.models.hub.adapter import DECILES, Adapter, exactly, levels, read_keys
+from ainode.models.hub.architecture import DECILES, HubArchitecture, exactly, levels, read_keys
 from ainode.models.task import ModelInfo
 from ainode.options import boolean, choice, number
 
@@ -58,7 +58,7 @@ def read_config(config: Config) -> dict[str, Any]:
     return read_keys(config, network) | {"chronos_config": own}
 
 
-class ChronosBoltArchitecture(Adapter):
+class ChronosBoltArchitecture(HubArchitecture):
     name = "chronos_bolt"
     modules = ("chronos", "transformers")
     builtins = (Builtin("chronos_bolt", "t5", "amazon/chronos-bolt-small", PUBLISHED, REVISION, SHA256),)

@@ -11,7 +11,7 @@ from transformers import T5Config
 
 from ainode.kernels import Kernels
 from ainode.models.base import Checkpoint, Model, Row
-from ainode.models.hub.adapter import answer, in_batches, length_class, pad_left
+from ainode.models.hub.architecture import answer, in_batches, length_class, pad_left
 from ainode.models.hub.chronos_bolt import read_config
 from ainode.models.hub.library import load_network
 from ainode.models.scaling import Scale

@@ -8,7 +8,7 @@ from ainode.backend import Capabilities
 from ainode.errors import InvalidModel
 from ainode.models.base import Builtin, Checkpoint, Config, Model, Shapes
 from ainode.models.checkpoint import depth, linear_shapes, size
-from ainode.models.hub.adapter import DECILES, Adapter, exactly, levels, read_keys
+from ainode.models.hub.architecture import DECILES, HubArchitecture, exactly, levels, read_keys
 from ainode.models.task import ModelInfo
 from ainode.options import boolean, choice, number
 
@@ -62,7 +62,7 @@ def _block_shapes(name: str, outputs: int, hidden: int, inputs: int, bias: bool)
     return shapes
 
 
-class TimesFmArchitecture(Adapter):
+class TimesFmArchitecture(HubArchitecture):
     name = "timesfm"
     modules = ("transformers",)
     builtins = (Builtin("timesfm", "timesfm2_5", "google/timesfm-2.5-200m-transformers", PUBLISHED, REVISION, SHA256),)

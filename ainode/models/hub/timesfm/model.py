@@ -15,7 +15,7 @@ from transformers import TimesFm2_5Config, TimesFm2_5ModelForPrediction
 
 from ainode.kernels import Kernels
 from ainode.models.base import Checkpoint, Model, Row
-from ainode.models.hub.adapter import answer, in_batches, length_class, pad_left
+from ainode.models.hub.architecture import answer, in_batches, length_class, pad_left
 from ainode.models.hub.library import load_network
 from ainode.models.hub.timesfm import read_config
 from ainode.models.scaling import Scale, complete_history

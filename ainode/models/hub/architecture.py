@@ -20,7 +20,7 @@ DECILES = [step / 10 for step in range(1, 10)]
 Item = TypeVar("Item")
 
 
-class Adapter(Architecture):
+class HubArchitecture(Architecture):
     modules: ClassVar[tuple[str, ...]]
     """What the hub extra installs for it."""
 

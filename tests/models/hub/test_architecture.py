@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from ainode.errors import InvalidModel
 from ainode.forecasts import ForecastRequest
 from ainode.models import load, open_checkpoint
-from ainode.models.hub.adapter import answer
+from ainode.models.hub.architecture import answer
 from ainode.models.task import make_question, make_task
 from ainode.series import Series
 from tests.support.adapters import DECILES, lines, save_tiny, wave
