@@ -182,7 +182,8 @@ def compare_with_interval(actual: Floats, lower: Floats, upper: Floats) -> tuple
     score, anomaly = np.empty_like(actual), np.empty(len(actual), bool)
     for start in range(0, len(actual), SLICE_POINTS):
         part = slice(start, start + SLICE_POINTS)
-        low, value, high = lower[part] / 2, actual[part] / 2, upper[part] / 2  # Differences of halves cannot overflow.
+        # The values are halved so that their differences cannot overflow.
+        low, value, high = lower[part] / 2, actual[part] / 2, upper[part] / 2
         beyond, width = np.maximum(low - value, value - high), high - low
         with np.errstate(divide="ignore", invalid="ignore"):
             score[part] = np.where((beyond == 0) & (width == 0), 0, 1 + 2 * (beyond / width))

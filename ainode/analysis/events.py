@@ -138,7 +138,7 @@ async def detect_events_block(
 ) -> EventsBlock:
     """`request.model` is `alarms`, or a forecaster whose errors are judged, `request.horizon` points at a time."""
     request = checked(replace(request, quantiles=(), keep_going=False))
-    _detector_options(request, search)  # A mistake in them is better found before the forecasts than after.
+    _detector_options(request, search)  # Check the options now, so that a mistake is found before any forecast is made.
     series = await asyncio.to_thread(failures.screened, request.series)
     if not len(series):
         raise InvalidInput("There is no series to judge.", "series")

@@ -56,7 +56,8 @@ async def explain(
         if unmoved.any():
             other[unmoved] = forecast[unmoved]
         baseline = baseline if names else other
-        # A covariate's weights add up to 0. So taking the forecast off changes nothing, and keeps small effects exact.
+        # A covariate's weights add up to 0, so subtracting `forecast` does not change its effect. It keeps a small
+        # effect on a large value from being lost to rounding.
         for name, weight in weights.items():
             effects[name] += weight * (other - forecast)
     return baseline, effects

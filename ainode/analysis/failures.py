@@ -24,7 +24,7 @@ FALLBACK_OPTIONS = ("quantile", "point", "lower_bound", "upper_bound", "cache_sa
 
 @dataclass
 class Failures:
-    """What to do with a series that fails, and the series of one request that have, by position."""
+    """What to do with a series that fails, and which series of a request have failed, by position."""
 
     on_error: str = "fail"
     season: int = 1
@@ -48,7 +48,7 @@ class Failures:
             self.replaced.pop(position, None)
 
     def with_hint(self, error: AinodeError) -> AinodeError:
-        """Only an error that names its series gets it: without a lone series, there is nothing to go on with."""
+        """Add the hint to an error that names its series. Skipping is no help if there is only one series."""
         is_one_of_many = self.hint and names_series(error)
         return type(error)(f"{error.message} {self.hint}", error.field) if is_one_of_many else error
 

@@ -175,7 +175,8 @@ async def _forecast_gaps(backend: Backend, request: ForecastRequest, gaps: _Gaps
             progress(num_done + count, total)
 
     for side, usable, estimate in zip(gaps.sides, gaps.usable, estimates, strict=True):
-        for horizon in np.unique(gaps.horizons[usable])[::-1].tolist():  # One that is too long is refused first.
+        # The longest gaps go first, so that a horizon that is too long is refused before any work is done.
+        for horizon in np.unique(gaps.horizons[usable])[::-1].tolist():
             chosen = np.flatnonzero(usable & (gaps.horizons == horizon))
             windows = await asyncio.to_thread(gaps.windows, side, chosen, horizon)
             made = await collect(backend, replace(request, series=windows, horizon=horizon), report)

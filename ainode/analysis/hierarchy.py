@@ -18,7 +18,7 @@ from ainode.models.scaling import carried_forward
 from ainode.series import Floats
 
 _MAX_ROUNDS = 20
-"""Of sharing out a difference. Each passes on what series at a bound could not take to those that still can."""
+"""The most rounds of sharing out a difference. What a series at its bound cannot take goes to the next round."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +124,13 @@ def reconcile(tree: Tree, separate: Floats, spread: Floats, never_negative: Bool
     `spread` is [nodes, targets, points], and `never_negative` [series, targets]. `low` and `high` bound each series.
     """
     point, bottom = separate[:, 0], tree.levels[-1]
-    # A series that has never been negative is not pushed below zero, or below the model's own forecast if that is.
+    # A series that has never been negative is not pushed below zero. If its forecast is negative, that is its floor.
     floor = np.where(never_negative[..., None], np.clip(np.minimum(point[bottom], 0), low, high), low)
     lowest, highest = tree.sums(floor), tree.sums(np.full_like(floor, high))
     made = _share_out(tree, point, spread, lowest, highest)
 
-    # Quantiles do not add up. Each node keeps its own, moved as far as its point forecast was. But that an item often
-    # sells nothing is still true after its forecast has been moved, so the quantiles near zero move less.
+    # Quantiles do not add up. Each node keeps its own, moved as far as its point forecast was. Quantiles near zero move
+    # less, because an item that often sells nothing still does so after its forecast has been moved.
     quantiles, change = separate[:, 1:], (made - point)[:, None]
     near = np.where(made < point, np.minimum(spread, point), spread)[:, None]
     floored = (tree.sums(np.where(never_negative, 0.0, 1.0)) == 0)[:, None, :, None]
@@ -142,7 +142,7 @@ def reconcile(tree: Tree, separate: Floats, spread: Floats, never_negative: Bool
 
 
 def _share_out(tree: Tree, separate: Floats, spread: Floats, lowest: Floats, highest: Floats) -> Floats:
-    """From the top down, what a total's parts miss of it is shared among them, and the least certain move most.
+    """From the top down, share the difference between a total and its parts' sum. The least certain parts move most.
 
     Totals are summed again at the end, so they add up even where the bounds leave the parts no room.
     """

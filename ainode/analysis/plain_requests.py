@@ -78,7 +78,7 @@ async def _refused_alone(backend: Backend, request: ForecastRequest, block: Bloc
 def _parts(block: Block, request: ForecastRequest) -> list[Ints]:
     sizes = np.diff(offsets_of(block.history.lengths)[block.line_offsets])
     sizes += block.num_targets * request.horizon * (1 + len(request.quantiles))
-    # Counting a small series as larger than it is bounds the number of series too.
+    # Each series counts as at least this large, so that a part has no more than `MAX_PART_SERIES` of them.
     sizes = np.maximum(sizes, MAX_PART_POINTS // MAX_PART_SERIES)
     return [np.arange(part.start, part.stop) for part in slices(sizes, MAX_PART_POINTS)]
 

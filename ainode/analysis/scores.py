@@ -41,7 +41,7 @@ def _terms(actual: Floats, forecast: Floats, quantiles: dict[float, Floats], hal
     half_actual = actual / 2
 
     def scaled_error(line: Floats) -> Floats:
-        """The difference of two floats can overflow, but not that of their halves."""
+        """Both values are halved first, so that their difference cannot overflow."""
         return (half_actual - line / 2) / half_scale
 
     loss = inside = np.full_like(actual, np.nan)

@@ -28,7 +28,8 @@ def with_frame(request: TuningRequest, frame: Any, layout: Layout, holidays: str
         raise InvalidInput("known_ahead is for series. Name a frame's columns in future_covariates.", "known_ahead")
     panel = Panel(frame, layout)
     notes.summarise(panel.describe())
-    check_result_size(int(panel.line_lengths.sum()))  # Gaps can make that far more than the frame's rows.
+    # With their gaps filled in, the series can have far more points than the frame has rows.
+    check_result_size(int(panel.line_lengths.sum()))
     given = Prepared(panel.block(), panel.failures, Timeline(panel), panel.known_ahead)
     given = prepare(ForecastPlan(holidays=holidays), given)
     return replace(request, series=given.series, known_ahead=tuple(map(str, given.known_ahead)))

@@ -237,7 +237,8 @@ def _read(shared: Shared, file: Path, future: Path | None, among_ids: tuple[str,
 
     table = read_table(file, replace(shared.layout, among_ids=among_ids), shared.dialect, future)
     if shared.plot:
-        import_module("ainode.tables.plots")  # It is slow to import, and the pool is still starting.
+        # This import is slow, so it is done now, while the pool is still starting.
+        import_module("ainode.tables.plots")
     return table
 
 

@@ -106,5 +106,5 @@ def _print(rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _report(line: int, problem: str) -> None:
-    """Not a note: each of those is remembered so that it is shown once, and a pipe may never end."""
+    """This is not a note: notes are remembered so as to be shown once, and an endless pipe would fill the memory."""
     typer.echo(f"Skipped line {line}: {problem}", err=True)

@@ -96,7 +96,8 @@ class BoundedConnection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         self._body_bytes_left -= len(body)
-        # uvicorn copies each piece into a bytearray and out again. Added to empty bytes, it is passed on as it is.
+        # uvicorn appends each piece to a bytearray and later copies that to bytes. With empty bytes in place of the
+        # bytearray, both steps give back the piece itself, so a large one is never copied.
         if len(body) > _SLICE_BYTES and not self.cycle.body:
             self.cycle.body = b""  # type: ignore[assignment]
         super().on_body(body)

@@ -218,7 +218,8 @@ class Node:
             late = await self._intake.wait_for_calls(model, self.settings.unload_timeout_s)
             found = self.router.placements(model)
             chosen = [each for pool, each in found if pool.device in devices or not devices]
-            if not devices or 0 < len(chosen) == len(found):  # Otherwise they can go on where the model stays.
+            # Calls that are still running fail only if the model leaves every device. Otherwise they finish on another.
+            if not devices or 0 < len(chosen) == len(found):
                 for call in late:
                     call.end(self.router.cut_short_error(model))
             await self.router.unload(chosen)
@@ -235,7 +236,8 @@ class Node:
 
     async def _retire(self, model: str, old: Fetch, endings: list[asyncio.Future[None]]) -> None:
         if endings:
-            await asyncio.wait(endings)  # Nobody waits for this, so it need not cut any request short.
+            # No caller waits for this unload, so running requests get all the time that they need.
+            await asyncio.wait(endings)
         keys = self._resolver.keys_in_use(apart_from=old)
         await self.router.unload([each for _, each in self.router.placements(model) if each.model.key not in keys])
         self._resolver.release(old)

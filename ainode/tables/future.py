@@ -30,7 +30,7 @@ def with_future_columns(frame: pd.DataFrame, future: pd.DataFrame, layout: Layou
     future = flattened(future, layout)
     if layout.future_covariates:
         return future, layout
-    with notes.collected():  # The table is read again, and they are made then.
+    with notes.collected():  # Drop the notes: the caller completes the table again, and would repeat them.
         _, found = complete(frame, layout)
     taken = (*layout.columns, found.time, *names(found.id))
     shared = [name for name in future.columns if name in frame and name not in taken and future[name].notna().any()]

@@ -56,7 +56,8 @@ class LiveTable:
     async def add(self, frame: pd.DataFrame) -> AsyncIterator[list[Alarm]]:
         """The events that these rows raise or end. The frame's index has their lines."""
         ids = list(map(tuple, frame[list(names(self._layout.id))].to_numpy(object).tolist()))
-        # Each row counts as a series of its own here: the axis must not take a repeated row for a repeated hour.
+        # Each row is encoded as a series of its own. Otherwise a duplicate row could be taken for the hour that comes
+        # twice when the clocks go back.
         instants = self._axis.encode(pd.Index(frame[self._layout.time]), np.arange(len(frame))).tolist()
         values = frame[self._targets].to_numpy(np.float64).tolist()
         for key, reading in zip(ids, map(_Reading, frame.index, instants, values), strict=True):

@@ -86,7 +86,7 @@ def _without_views(table: Any) -> Any:
         if pa.types.is_string_view(field.type):
             table = table.set_column(at, field.name, table[at].cast(pa.large_string()))
         elif pa.types.is_dictionary(field.type):
-            # Nor does it take the unsigned codes that Polars gives its categories.
+            # Polars gives its categories unsigned codes, which pandas cannot convert, so they become int32.
             values = field.type.value_type
             plain = pa.large_string() if pa.types.is_string_view(values) else values
             table = table.set_column(

@@ -101,7 +101,7 @@ def plot_events(frame: pd.DataFrame, layout: Layout, result: pd.DataFrame, title
         for start, end, kind in zip(starts, ends, rows["kind"], strict=True):
             axes.axvspan(start, end, color=KIND_COLOURS[kind], alpha=0.35, linewidth=2, label=kind.capitalize())
 
-    with notes.collected():  # The search has already said what there is to say about the rows.
+    with notes.collected():  # Drop the notes, which the search for events has already made.
         panel = sensor_panel(frame, layout, Failures("skip"))
     _plot(panel, result, draw, title, path)
 

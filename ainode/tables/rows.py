@@ -165,7 +165,7 @@ def group_numbers(frame: pd.DataFrame, ids: Sequence[str]) -> NDArray[Any]:
 
 
 def _check_blank_ids(ids: pd.Series, groups: Ints) -> None:
-    """An empty id names a series if it has about as many rows as other series. Otherwise it is a slip."""
+    """An empty id names a series if it has about as many rows as other series. Otherwise it is refused."""
     blank, sizes = ids.isna().to_numpy(), np.bincount(groups)
     others = np.delete(sizes, np.unique(groups[blank]))
     if len(others):

@@ -108,7 +108,10 @@ class SeriesSpans:
         return np.where(following < rows.bounds[1:], before_future, ends)[:, None]
 
     def _clipped(self, firsts: Ints, lasts: Ints, earliest: Ints, latest: Ints) -> tuple[Ints, Ints]:
-        """Without unfinished periods. A series that has no other is a single zero, or else keeps what it has."""
+        """Each series' first and last step, without its unfinished periods.
+
+        A series that has only unfinished periods keeps them, unless empty steps are zeros: then it is a single zero.
+        """
         starts, ends = np.maximum(firsts, earliest), np.minimum(lasts, latest)
         if self._layout.fills_zeros:
             return np.minimum(starts, ends), ends

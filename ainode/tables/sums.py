@@ -50,7 +50,7 @@ class Sums:
         self.request = request
         """What to ask the model for."""
         if able.quantile_range:
-            # Means add up, and quantiles do not. So a total's median or quantile comes from the paths.
+            # Means add up, and quantiles do not. So a total's median or quantile is taken from sums of sampled paths.
             if "quantile" in options:
                 self._point_level = parsed("quantile", quantile_level, options.pop("quantile"))
             elif parsed("point", POINT.parse, options.get("point", "mean")) == "median":

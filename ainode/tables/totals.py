@@ -91,7 +91,7 @@ class Totals:
             # The bounds are those of one series. Only a floor that is not negative holds for their total too.
             own = {name: options[name] for name in options.keys() - BOUNDS.keys()}
             unbounded = replace(request, options=own | ({"lower_bound": low} if low >= 0 else {}))
-            with notes.collected():  # They would repeat those of the series.
+            with notes.collected():  # Drop the notes, which would repeat those about the series.
                 totals = await forecast(summed, unbounded, None)
         summed.failures.report(summed.series)
         return await asyncio.to_thread(self._add_up, tree, order, parts, totals, low, high)

@@ -67,7 +67,8 @@ def train(assignment: Assignment, report: Callable[[Report], None]) -> Trained:
 
 def load_objective(checkpoint: Checkpoint, device: torch.device) -> Objective:
     if checkpoint.architecture == "chronos2":
-        from ainode.training.chronos2 import Chronos2Objective  # The others need not wait for its imports.
+        # Imported here because it is slow, and the other architectures do not need it.
+        from ainode.training.chronos2 import Chronos2Objective
 
         return Chronos2Objective(checkpoint, device)
     return (SundialObjective if checkpoint.architecture == "sundial" else TimerXLObjective)(checkpoint, device)
@@ -96,7 +97,7 @@ def _arguments(assignment: Assignment, device: torch.device) -> TrainingArgument
         per_device_train_batch_size=1,
         remove_unused_columns=False,
         dataloader_pin_memory=False,
-        # It reports to nobody and writes nothing, but it insists on a folder.
+        # The trainer needs a folder, although with these settings it writes nothing.
         output_dir=tempfile.gettempdir(),
         save_strategy="no",
         logging_strategy="no",

@@ -88,7 +88,7 @@ class CacheFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         file.unlink(missing_ok=True)
         self._shrink_to(self.max_bytes - num_bytes)
-        if shutil.disk_usage(self.path).free < 2 * num_bytes:  # A database may need the last of the disk.
+        if shutil.disk_usage(self.path).free < 2 * num_bytes:  # Leave room for a database on the same disk.
             raise OSError(errno.ENOSPC, "the disk is nearly full")
         with atomic_write(file, durable=False) as draft:
             yield draft

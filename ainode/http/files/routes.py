@@ -101,7 +101,8 @@ class _FileExchange(Response):
                 raise
             context.node.metrics.count_error(error)
             if self._reply_type != JSON_LINES:
-                request.scope["state"]["transport"].abort()  # Half a table must not pass for a whole one.
+                # The status has been sent. Breaking the connection tells the caller that the table is incomplete.
+                request.scope["state"]["transport"].abort()
                 await request.receive()
                 raise ClientDisconnect from None
             await self._deliver(ReplyPiece(wire.encode({"error": wire.problem_of(error)}) + b"\n"))

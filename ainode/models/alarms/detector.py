@@ -25,7 +25,10 @@ PEAK_STRETCH = 32
 PEAK_CAP = 2.0
 """No peak counts as more than this many times the fourth highest, or one wild reading would hide the next."""
 SHORT_PAST = 8.0
-"""A short past has not shown its highest peaks yet. They are raised by this over the root of its length."""
+"""A short past has probably not seen the series' highest peaks yet.
+
+So the usual peak is raised by this many typical movements, divided by the square root of the past's length.
+"""
 UNREMARKABLE = 0.6
 """The share of a view's limit that scores 0. The limit itself scores 1."""
 NOISE_PEAK = 3.3
@@ -55,7 +58,8 @@ def judge(values: Floats, expected: Floats | None, season: int | None, sensitivi
 
     scores, labels = np.zeros(len(values)), np.zeros(len(values), np.int64)
     for each, label, echo in found:
-        # The echo of a spike that has been flagged would only make its event longer, or pass for a shift.
+        # Some views still show a spike for `echo` points after it. Those points are not flagged, since they would only
+        # make the event longer, or make it look like a level shift.
         flagged = (each > threshold) & (count(spikes, echo + 1) == spikes)
         scores[flagged] = np.maximum(scores, each)[flagged]
         labels[flagged] = np.maximum(labels[flagged], label)
@@ -73,7 +77,8 @@ def _times_usual(view: View) -> Floats:
         peaks = np.where(values > centre, peaks - centre, four_peaks(-past, PEAK_STRETCH, PAST) + centre)
         distance, moves = np.abs(values - centre), np.abs(past - lagged(past, view.width))
     else:
-        # A pattern stays new until its cause has left it, and an event should not last that long.
+        # A pattern stays unusual for as long as it includes the odd point. The distance counts only while it grows, so
+        # that the event ends when its cause does.
         distance, moves = np.where(values <= lagged(values, 1), 0, values), past
 
     least, usual = _usual_peak(np.maximum(peaks, 0) + view.floor, known)
@@ -86,7 +91,7 @@ def _times_usual(view: View) -> Floats:
 
 def _usual_peak(peaks: Floats, known: Ints) -> tuple[Floats, Floats]:
     """The least of the four highest peaks, and their geometric mean once they are capped."""
-    # In a short past, only the higher half of the stretches have a peak worth the name.
+    # A short past has few stretches. At most half of their peaks are used, since the lower ones are ordinary values.
     num_peaks = np.clip(known // (2 * PEAK_STRETCH), 1, 4)
     peaks = np.where(np.arange(4)[:, None] < num_peaks, peaks, np.nan)
     least = np.fmin.reduce(peaks)

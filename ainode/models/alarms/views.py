@@ -16,7 +16,7 @@ from ainode.series import Floats
 PAST = 4096
 """The points that say what is usual."""
 DELAY = 64
-"""The newest points are left out of the past, or a change that takes a few steps would excuse itself."""
+"""The newest points are left out of the past. Otherwise a gradual change would already count as usual."""
 RECENT = 1024
 """The points that say how finely and how often a series is measured, and how much it moves."""
 PATTERN_LAGS = 2048
@@ -53,7 +53,8 @@ def views(values: Floats, expected: Floats | None, season: int | None) -> Iterat
     smooth, changes = median_of_five(held), signal - lagged(held, 1)
     movement = mean(np.abs(changes), RECENT, 16)
 
-    # A steady trend leaves its past range all the time, so the way that it has come since then is allowed for.
+    # A series with a steady trend is always outside its past range. So allow for twice the distance that the trend
+    # covers in the `DELAY` points since that past ended.
     drift = 2 * DELAY * np.abs(lagged(mean(held - lagged(held, 16), PAST, 1), DELAY)) / 16
     least_shift = resolution + drift + lagged(movement, DELAY) / 4
     yield View(signal, SPIKE, 1.3, resolution + drift)
@@ -71,7 +72,8 @@ def views(values: Floats, expected: Floats | None, season: int | None) -> Iterat
     noise = mean(wobble, 64, 32) + mean(wobble, RECENT, 32) / 20 + resolution
     yield View(np.log(noise), NOISE, 1.5, LEAST_NOISE_CHANGE, width=16)
 
-    # The latest two changes make one pattern, and the latest three values another. More noise makes both less alike.
+    # Two kinds of pattern are compared with the past: the latest two changes, and the latest three values. In a noisy
+    # series even usual patterns differ, so the floor grows with the noise.
     alike = np.where(np.isnan(signal), np.nan, (lagged(movement, 16) + resolution) / 4)
     floor = resolution + np.nan_to_num(lagged(mean(wobble, 128, 8), 8)) / 5
     steps = held - lagged(held, 1)
@@ -85,10 +87,14 @@ def views(values: Floats, expected: Floats | None, season: int | None) -> Iterat
 
 
 def _cycle_views(values: Floats, season: int, resolution: Floats, where: Bools) -> Iterator[View]:
-    """A point, and a run of points, against the last cycles. The closest cycle counts, so an event has no echo."""
+    """Compares a point, and a run of points, with the same place in the last cycles.
+
+    Only the closest of those cycles counts, so an event raises no second alarm one cycle later.
+    """
     lags = [cycle * season for cycle in range(1, CYCLES + 1)]
     if 7 * season in SEASONS:
-        lags.append(7 * season)  # It takes three weeks to see a weekly cycle, and weekends come before that.
+        # A weekly season takes three weeks to find. Until then, comparing with a week ago keeps weekends quiet.
+        lags.append(7 * season)
     differences = np.array([np.abs(values - lagged(values, lag)) for lag in lags])
     for width, label, limit in ((1, SPIKE, 2.0), (16, LEVEL_SHIFT, 1.1)):
         by_cycle = np.array([mean(each, width, (width + 1) // 2) for each in differences])
@@ -101,9 +107,10 @@ def _cycle_views(values: Floats, season: int, resolution: Floats, where: Bools) 
 def _wobble(values: Floats, held: Floats, resolution: Floats) -> Floats:
     """How far each point is off the line through the two before it, which a smooth cycle hardly adds to."""
     bends = median_of_five(np.abs(held - 2 * lagged(held, 1) + lagged(held, 2)))
-    # A frozen stretch must not teach that very little noise is usual.
+    # Leave out frozen stretches, or the series' normal noise would look high after one.
     bends[(count(values == lagged(values, 1), 8) == 8) | np.isnan(values)] = np.nan
-    # A spike bends the line three times, which the median lets through. Capped, it is no change in noise.
+    # One spike makes three large bends in a row, which a median of five does not remove. So bends are capped at four
+    # times their recent mean, or a spike would look like a rise in noise.
     return np.minimum(bends, 4 * lagged(mean(bends, 32, 4), 5) + resolution)
 
 

@@ -70,10 +70,10 @@ def find_season(values: Floats) -> int:
         if season > 4 * _NUM_HARMONICS and np.abs(harmonics).argmax() == 1:
             smooth = np.fft.irfft(harmonics[: 1 + _NUM_HARMONICS], season)
             score = min(score, _aicc(Pattern(smooth, multiplies=False).remove(values), 2 * _NUM_HARMONICS))
-        # Of many candidates, some fit by chance.
+        # Each season pays a penalty, since among many candidates some fit by chance.
         scores[season] = score + np.log(length) - 1 + (0 if season in USUAL_SEASONS else _UNUSUAL_PENALTY)
     best = min(scores, key=scores.__getitem__)
-    # Two cycles also repeat. So a divisor that does nearly as well is the true season.
+    # A multiple of the true season fits too. So a divisor of the best one is preferred if it does nearly as well.
     enough = scores[1] - _MOST_OF_GAIN * (scores[1] - scores[best])
     return next(season for season, score in scores.items() if season == best or (best % season == 0 and score < enough))
 
@@ -84,7 +84,7 @@ def _detrended(values: Floats) -> Floats:
 
 
 def _aicc(values: Floats, num_fitted: int) -> float:
-    """For what a straight line and the two points before leave unexplained. Rounding errors count as nothing."""
+    """The corrected AIC of predicting each value from a straight line and the two values before it."""
     rest = _detrended(values)
     before = np.stack([rest[1:-1], rest[:-2]], axis=1)
     errors = rest[2:] - before @ np.linalg.lstsq(before, rest[2:])[0]
@@ -99,7 +99,8 @@ def _peaks(values: Floats) -> list[int]:
     correlation = np.fft.irfft(spectrum)[: len(values) // 2 + 2]
     middle = correlation[1:-1]
     lags = np.flatnonzero((middle > correlation[:-2]) & (middle >= correlation[2:])) + 1
-    # A smooth series has small maxima on its way down from lag 0. A season's has a low half-way to it.
+    # A smooth series has small maxima at short lags, which are high only because they are near lag 0. A true season has
+    # a low correlation at half its length, so each lag is marked down by the correlation there.
     heights = correlation[lags] - correlation[lags // 2] / 2
     best = lags[np.argsort(-heights, kind="stable")[:_NUM_PEAKS]].tolist()
     return [lag + shift for lag in best for shift in ((-1, 0, 1) if lag > 12 else (0,))]

@@ -20,7 +20,7 @@ class Hold:
 
 
 def remove_if_unused(folder: Path) -> None:
-    with suppress(OSError):  # It is in use, or another user's.
+    with suppress(OSError):  # A node holds the folder, or it belongs to another user.
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -65,7 +65,7 @@ class Resolver:
             hold.release()
 
     async def resolve(self, entry: Entry) -> ServedModel:
-        # A fetch for another entry began after the caller got this one, so its files are no older.
+        # The fetch may be for a newer entry with this id. That is fine: its files are at least as new as the caller's.
         _, fetch = self._fetches.get(entry.id, (None, None))
         if fetch is None or (fetch.done() and fetch.exception()):
             fetch = in_thread(self._fetch, entry)

@@ -79,14 +79,16 @@ class Store:
         if not is_model_id(model_id) or not (replaceable or os.access(folder, os.F_OK)):
             return None
         stamp = _stamp(folder)
-        for _ in range(2 * replaceable):  # Twice, in case the first look falls into the next replacement.
+        # During a replacement the folder is missing for a moment, so finish that replacement and look again. This is
+        # tried twice, because yet another replacement may have begun by the time of the second look.
+        for _ in range(2 * replaceable):
             if not (stamp and all(stamp)):
                 self._finish_replacements()
                 stamp = _stamp(folder)
         return stamp
 
     def is_unchanged(self, model_id: str, stamp: Stamp) -> bool:
-        """Whether a registered model still has this stamp. In the middle of a replacement it has none."""
+        """Whether a registered model's files still have this stamp. False while its folder is being replaced."""
         return _stamp(self._registered + model_id) == stamp
 
     def base_of(self, model_id: str) -> str | None:
@@ -192,11 +194,15 @@ class Store:
         sync(self._incoming)
         sync(self.root)
         folder.rename(self.once_replaced(folder.name, file_identity(weights)))
-        with suppress(FileNotFoundError):  # A reader has done it.
+        # A reader that found the model missing may have moved the new folder in already: see `stamp`.
+        with suppress(FileNotFoundError):
             incoming.rename(folder)
 
     def _finish_replacements(self) -> None:
-        """A folder cannot be renamed onto one that has files, so this never displaces a model."""
+        """Move waiting models into place, where a replacement has got as far as moving the old one aside.
+
+        A folder cannot be renamed onto one that has files, so this never displaces a model.
+        """
         for each in self._incoming.glob("*"):
             with suppress(OSError):
                 each.rename(self.root / "user_defined" / each.name)

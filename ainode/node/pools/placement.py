@@ -15,7 +15,7 @@ from ainode.node.requests.job import ServedModel
 log = logging.getLogger(__name__)
 
 FIRST_JOB_SIZE = 4
-"""Until a step has shown how many series fit into one."""
+"""The series in a job, until a step has shown how many fit into one."""
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Placement:
 
     model: ServedModel
     pinned: bool
-    """It was given this device, so load does not spread it to others."""
+    """The user chose this device, so the router does not load the model on others when it is busy."""
     kept: bool = False
     """It was loaded on request, not on demand, and is not unloaded to make room."""
     state: Literal["loading", "loaded", "dormant", "unloading", "gone"] = "loading"
@@ -34,10 +34,13 @@ class Placement:
     superseded: bool = False
     """Another model has taken its id. It leaves when the requests that began on it have ended."""
     successor: Literal["no", "loading", "waiting"] = "no"
-    """Whether its load began beside a superseded version, and whether it then had to wait for that one's memory."""
+    """`loading` if its load began while the version that it replaces was still on the pool.
+
+    `waiting` if that load ran out of memory, and will be tried again once the old version has been unloaded.
+    """
     error: AinodeError | None = None
     since: float = field(default_factory=time.monotonic)
-    """When it began to load, was last used, or went."""
+    """The time of the latest of these: the start of its load, its last use, and its removal."""
     num_crashes: int = 0
     num_jobs: int = 0
     resident_bytes: int = 0

@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 Kind = Literal["cpu", "cuda", "statistical"]
 MAX_FAILED_STARTS = 3
 SLOW_FIT_S = 1.0
-"""A fit that has run for this long may have to make way for somebody who has waited as long."""
+"""A statistical fit counts as slow after this long.
+
+If all workers run slow fits and another client or model has waited as long, one of the fits may be postponed.
+"""
 _MAX_LOAD_CRASHES = 3
 _MIN_START_TIMEOUT_S = 120
 _STABLE_S = 10
@@ -43,7 +46,7 @@ class Owner(Protocol):
 
 
 class Supervisor:
-    """What it is asked to do reaches the pool with the next `flush`."""
+    """Keeps one pool alive. Messages for the pool are collected, and sent with the next `flush`."""
 
     def __init__(
         self, device: str, kind: Kind, connect: Callable[[], Link], owner: Owner, settings: Settings, metrics: Metrics
@@ -95,7 +98,8 @@ class Supervisor:
         placement = self.placements.get(job.model.key)
         if placement is None or not placement.open:
             return False
-        if job.alone and self._loading():  # Or it could be blamed for what the load does.
+        # A job that is `alone` is suspected of a crash. It waits for loads, or it would be blamed if one crashed.
+        if job.alone and self._loading():
             return False
         if self.kind == "statistical":  # Nothing must queue behind a slow fit while another worker could take it.
             return not self.jobs and not self._handle.num_unanswered
@@ -164,7 +168,8 @@ class Supervisor:
         return any(each.superseded and each.model.id == placement.model.id for each in others)
 
     def _load_again(self, placement: Placement) -> None:
-        self.placements[placement.model.key] = self.placements.pop(placement.model.key)  # It loads last.
+        # Placements are kept in the order in which the pool loads them, so this one moves to the end.
+        self.placements[placement.model.key] = self.placements.pop(placement.model.key)
         self._post_load(placement)
 
     def _post_load(self, placement: Placement) -> None:
@@ -220,7 +225,8 @@ class Supervisor:
                     self._load_again(placement)
                 elif missing_bytes and self._has_predecessor(placement):
                     placement.successor = "waiting"
-                elif missing_bytes and placement.successor == "loading":  # Its predecessor has gone meanwhile.
+                elif missing_bytes and placement.successor == "loading":
+                    # The version that it replaces has since freed its memory.
                     self._load_again(placement)
                 else:
                     self._refuse(placement, error)
@@ -232,7 +238,7 @@ class Supervisor:
 
     def _take(self, result: m.Output | m.Failed) -> None:
         job = self.jobs.get(result.id)
-        if job is None:  # It was cancelled while this was on its way.
+        if job is None:  # The job was cancelled while this result was on its way.
             return
         if isinstance(result, m.Failed) or result.last:
             job.num_open -= result.stop - result.first

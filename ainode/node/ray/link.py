@@ -65,7 +65,7 @@ class RayLink:
                 pickles = io.BytesIO(data)
                 while pickles.tell() < len(data):
                     self._pass_on(pickle.load(pickles))
-                await asyncio.sleep(0)  # Lets callers have their answers before time is spent on the next fetch.
+                await asyncio.sleep(0)  # Let callers have their answers before time is spent on the next fetch.
         except AinodeError as error:
             return error.message
         except RayError as error:
@@ -128,7 +128,8 @@ class RayLink:
 
     async def _explain(self, error: RayError) -> str:
         """Say how the pool ended, and tell the supervisor whom to suspect: see `Outbox`."""
-        # Ray reports the death of a process at once. Of a lost host, it knows at first only that nothing answers.
+        # Ray reports a dead process at once, but a lost host at first only as an actor that does not answer. No job is
+        # to blame for a lost host, so the supervisor is told of a step with no jobs.
         if isinstance(error, ActorUnavailableError) or self._host.id not in await in_thread(live_hosts):
             self._receive(m.StepStarted([], 0))
             return f"its host {self._host.name} does not answer"
@@ -156,7 +157,8 @@ class RayLink:
         except RayTaskError as failure:
             error = Unavailable(f"Its files cannot be copied to {self._host.name}: {failure.cause}")
         except RayError as failure:
-            await asyncio.sleep(GOODBYE_S)  # If the actor has died, `run` ends this, and its successor tries again.
+            # If the actor has died, `run` cancels this task during the pause, and the next pool loads the model.
+            await asyncio.sleep(GOODBYE_S)
             error = Unavailable(f"Its files cannot be sent to {self._host.name}: {_last_line(failure)}")
         except OSError as failure:
             error = InvalidModel(f"Its files cannot be read: {failure.strerror}.")
@@ -176,7 +178,8 @@ class RayLink:
             try:
                 folder = await self._copy(found)
             except InvalidModel:
-                if located(checkpoint) == found:  # Otherwise the files were moved aside while they were read.
+                # A model that is replaced during the copy has its files moved aside. Then the loop copies from there.
+                if located(checkpoint) == found:
                     raise
         return replace(checkpoint, folder=folder, identity=None, base=base, once_replaced=None)
 
@@ -195,7 +198,7 @@ class RayLink:
         async with self._host.copying:
             placements = (each for pool in self._host.pools.values() for each in pool.placements.values())
             used = {one for each in placements for one in _fingerprints(each.model.checkpoint)}
-            with suppress(RayError):  # The next pool there does it.
+            with suppress(RayError):  # If this actor has died, the next pool on the host removes the copies.
                 await self._with_copies(Copies.keep_only, used)
 
     async def _with_copies(self, method: Callable[..., object], *arguments: object) -> Any:

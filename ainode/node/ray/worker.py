@@ -34,9 +34,10 @@ MESSAGE_PIECE_BYTES = 96 * 1024
 class Outbox:
     """A pool's messages, until the node fetches them.
 
-    Every trip through Ray costs time at both ends, so `StepStarted` waits briefly for its `StepDone`. A crash may
-    therefore take it along, and the node then suspects all that the pool held. Those requests come back marked `alone`,
-    and their steps do not start until the node has heard of them, so that a second crash names the guilty one.
+    Every trip through Ray costs time at both ends, so `StepStarted` waits briefly to travel with its `StepDone`. If
+    the pool crashes meanwhile, that message is lost, and the node suspects every job that the pool held. Those jobs
+    come back marked `alone`. Their steps do not start until the node has heard of them, so a second crash shows which
+    job is at fault.
     """
 
     def __init__(self) -> None:
@@ -50,7 +51,8 @@ class Outbox:
         data, starting = pickle.dumps(message, pickle.HIGHEST_PROTOCOL), isinstance(message, m.StepStarted)
         confirm = False
         if isinstance(message, m.StepStarted):
-            # The step after a suspect's waits too: the node must know that the suspect came through.
+            # A step with a suspected job starts only once the node has heard of it. So does the step after it:
+            # otherwise a crash there would be blamed on the suspect, which the node would think was still running.
             suspect = not self.suspects.isdisjoint(part.id for part in message.parts)
             confirm, self._after_suspect = suspect or self._after_suspect, suspect
         with self._changed:
@@ -68,7 +70,10 @@ class Outbox:
             self._changed.notify_all()
 
     def take(self) -> bytes:
-        """Waits for messages; none means that the pool has ended. To ask is to confirm all that was taken before."""
+        """Wait for messages. No bytes mean that the pool has ended.
+
+        The node asks again only after it has handled the last ones, so each call confirms all earlier messages.
+        """
         with self._changed:
             self._num_heard = self._num_put - len(self._messages)
             self._changed.notify_all()

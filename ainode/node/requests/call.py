@@ -88,7 +88,7 @@ class Call:
     async def read(self) -> list[BlockChunk]:
         """The chunks made since the last read, waiting for one if need be. Empty once all have been read."""
         if self._has_read and not self.ended.done():
-            await asyncio.sleep(0)  # A long run of cache hits must leave the loop to others.
+            await asyncio.sleep(0)  # Cache hits never wait, so a long run of them would block the event loop.
         self._has_read = True
         while not self.ended.done():
             self._start_jobs()
@@ -159,7 +159,7 @@ class Call:
             count = max(1, int(sizes.cumsum().searchsorted(_MAX_JOB_POINTS)))
             indices, self._unstarted = indices[:count], indices[count:]
         if len(indices) == len(series) and type(self.request.series) is not Block:
-            return self.tasks, indices  # It was copied when the block was made.
+            return self.tasks, indices  # The intake has already copied the caller's series, to make this block.
         return TaskBlock(question, series.take(indices).packed()), indices
 
     def _hear(self, listener: Listener, chunk: BlockChunk) -> None:

@@ -33,7 +33,7 @@ from ainode.tuning import JobError, TuningRequest, TuningResult, TuningStatus, W
 log = logging.getLogger(__name__)
 
 MAX_REMEMBERED = 100
-"""Jobs that have ended."""
+"""How many jobs are remembered after they have ended."""
 
 
 class TuningJob:
@@ -41,7 +41,7 @@ class TuningJob:
         self.status = status
         self.task: asyncio.Task[None] | None = None
         self.saving = False
-        """From then on it cannot be stopped, so a job that says it was cancelled has saved nothing."""
+        """A job that is saving its model cannot be stopped, so a cancelled job has never saved anything."""
         self.stopped_by: AinodeError | None = None
         self.changed = asyncio.Event()
         """Set, and replaced by a new one, whenever the status changes."""

@@ -162,7 +162,7 @@ def _block_rows(width: int) -> int:
 
 
 def _are_aligned(lines: list[str]) -> bool:
-    """`1 234` is one number, and `31 Jan 2024` one date."""
+    """Whether spaces separate the cells of most lines. A lone number such as `1 234`, or a date, does not count."""
     filled = [line.strip()[:1000] for line in lines if line.strip()]
     rows = [line for line in filled if ALIGNED_ROW.fullmatch(line)]
     return 2 * sum(not looks_like_number(line) and not looks_like_date(line) for line in rows) > len(filled)

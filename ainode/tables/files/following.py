@@ -26,7 +26,7 @@ from ainode.tables.files.typed import Dialect
 from ainode.tables.layout import Layout, names
 
 HEAD_LINES = 32
-"""The columns and their spelling are found from these. No series can raise an alarm sooner."""
+"""The columns and their spelling are found from this many lines. Waiting for them delays no alarm, which needs more."""
 BATCH_LINES = 8192
 MAX_LINE_CHARACTERS = 8192
 UNDECODED = "\udfff"
@@ -173,7 +173,7 @@ class LineReader:
 
     def _table(self, rows: list[str]) -> Table:
         self._write([*self._header, *rows])
-        with notes.collected():  # What the reader says of these small files is not true of the input.
+        with notes.collected():  # Drop the notes: they are about this small file, and not the input.
             return read_table(self._file, self._layout, self._dialect)
 
     def _write(self, lines: list[str]) -> None:

@@ -75,7 +75,7 @@ def read_table(path: Path, layout: Layout, dialect: Dialect, future: Path | None
         if file_kind(file) != "parquet" and any(pd.api.types.is_numeric_dtype(frame[name]) for name in names(found.id)):
             # The ids were read as numbers, which loses how they were typed, as in 1.50. So they are read again as text.
             del frame
-            with notes.collected():  # They have all been made once.
+            with notes.collected():  # Drop the notes, which would repeat those of the first reading.
                 frame, remarks = _read(file, replace(layout, id=found.id), dialect)
                 frame, found = complete(frame, replace(layout, id=found.id), remarks)
     review(frame, layout, found)
@@ -159,7 +159,7 @@ def _read_columns(file: pq.ParquetFile) -> pa.Table:
     """One column at a time, each in a single piece that pandas can take without a copy, and text as a dictionary."""
     schema, columns = file.schema_arrow, []
     check_width(len(schema))
-    # As a dictionary, text in a saved index would be ordered by first appearance.
+    # A saved index stays plain text. As a dictionary, it would sort by first appearance, not alphabetically.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     for at, field in enumerate(schema):
         column = file.reader.read_column(at)

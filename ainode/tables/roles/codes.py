@@ -57,7 +57,8 @@ def _stands_apart(end: float, values: Floats) -> bool:
     low, high = float(others.min()), float(others.max())
     gap, spread = low - end if end < low else end - high, high - low
     if not is_usual:
-        # Such as -1 or -200 among values that are never negative. Returns make a count of sales -1 too, though.
+        # A code such as -1 or -200 among values that are never negative. A small negative among whole numbers does not
+        # count, since it may be real: returned goods make a day's sales -1.
         return bool(count >= 3 and low >= 0 and (-end > max(5, spread / 10) or (others % 1 != 0).any()))
     if end < 0:
         return gap > spread / 2 or low >= 0

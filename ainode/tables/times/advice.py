@@ -25,7 +25,7 @@ def for_repeats(axis: Axis, instants: Ints, repeated: Bools, layout: Layout, fre
         if np.logical_or(before.isna(), stamps.tz_localize(zone, "NaT", "NaT").isna()).all():
             cause = f"The clocks changed then in {zone}, and the times of that hour were lost"
             return f"{cause}. Keep one of those rows with {layout.spell(freq=freq, aggregate='last')}"
-    # Series that are mixed repeat many times, or a whole run of them. A slip repeats a few.
+    # If many times repeat, several series are probably mixed. If only a few do, those rows are probably mistakes.
     is_run = len(walls) >= 3 and 10 * int(repeated.sum()) >= len(instants)
     if is_run or (len(walls) == 2 and 2 * int(repeated.sum()) >= len(instants)):
         apart = f"If rows of several series are mixed, name their id with {layout.spell(id='COLUMN')}"

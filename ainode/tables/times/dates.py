@@ -138,7 +138,8 @@ def _days(dates: pd.Categorical, layout: Layout, refuse: Callable[[int, str, str
     if "dmy" in valid and all(text.count(".") == 2 for text in spelled):
         valid.pop("mdy", None)  # No country writes the month first with dots.
     if "ymd" in valid and any(np.ptp(days) <= np.ptp(valid["ymd"]) for order, days in valid.items() if order != "ymd"):
-        del valid["ymd"]  # Taking the days of 13/01/24 and 14/01/24 for years spreads them absurdly.
+        # Read with the year first, 13/01/24 and 14/01/24 would be a year apart. Prefer an order that keeps dates close.
+        del valid["ymd"]
     (order, days), *others = valid.items()
     for other_order, other in others:
         if (days != other).any():

@@ -101,7 +101,11 @@ def find_opening_hours(wall: Ints, num_rows: Ints, step: int) -> tuple[OpeningHo
 
 
 def _open_slots(counts: Ints, chances: Ints) -> Bools:
-    """A slot that a series has not met twice follows the other series, or else the same time on other days."""
+    """For each series, which slots of the week are open.
+
+    If a series is too short to have passed a slot twice, the other series decide. If they are too, the same time of day
+    on other days does.
+    """
     all_counts, all_chances = counts.sum(axis=0, keepdims=True), chances.sum(axis=0, keepdims=True)
     by_day = all_counts.reshape(7, -1)
     closed_weekend = (np.arange(7) >= 5) & ~by_day.any(axis=1) & all_chances.reshape(7, -1).any(axis=1)

@@ -42,7 +42,8 @@ def finished_steps(
     begin, beyond = np.searchsorted(rows, bounds[:-1]), np.searchsorted(rows, bounds[1:])
     first_rows, last_rows = rows.take(begin, mode="clip"), rows[beyond - 1]
     first, last = np.searchsorted(times, instants[first_rows]), np.searchsorted(times, instants[last_rows])
-    # A series with a row at nearly every time has edges of its own. A sparse one has only those of the table.
+    # A series with a row at nearly every time of the table is judged by its own first and last row. In a sparse one, a
+    # late start or an early stop may be chance, so it is cut only where the whole table starts or stops.
     is_dense = beyond - begin >= 0.9 * (last - first + 1)
     is_dense &= starts[first] < starts[last]
     in_first, in_last = starts[first] == starts[0], starts[last] == starts[-1]

@@ -71,7 +71,7 @@ def _split_form(job: FileJob) -> dict[str, Path]:
 
 
 def _check_unpacked_size(path: Path, part: str, settings: Settings) -> None:
-    """This goes by what a file says of itself. One that says too little meets the limit on the process's memory."""
+    """Goes by the sizes that the file declares. One that understates them is stopped by the worker's memory limit."""
     limit, size, kind = settings.max_message_mib * MIB, 0, file_kind(path)
     if kind == "parquet":
         metadata = pq.read_metadata(path)

@@ -110,7 +110,8 @@ class Chronos3(Model[Chronos3Row]):
         stepped = [
             self._finish(row, np.vstack([next(outcomes) for _ in own])) for row, own in zip(rows, passes, strict=True)
         ]
-        for row, each in zip(rows, stepped, strict=True):  # Rows change only once nothing can fail.
+        # Rows are updated last, so that a step that fails can be run again.
+        for row, each in zip(rows, stepped, strict=True):
             row.guesses, row.outcomes = each.guesses, each.outcomes
         return [each.output for each in stepped]
 

@@ -72,7 +72,8 @@ class TimesFm(Model[TimesFmRow]):
         histories = [history for row in rows for history in row.histories]
         outcomes = iter(in_batches(histories, length_class, self._run, MAX_BATCH))
         rounds = [self._finish(row, np.array([next(outcomes) for _ in row.histories])) for row in rows]
-        for row, each in zip(rows, rounds, strict=True):  # Rows change only once nothing can fail.
+        # Rows are updated last, so that a step that fails can be run again.
+        for row, each in zip(rows, rounds, strict=True):
             row.histories, row.offsets = each.histories, each.offsets
         return [each.output for each in rounds]
 
