@@ -77,7 +77,10 @@ class Loader:
             self.kernels = remembered_kernels(config.disk_cache, config.precision)
         else:
             self.kernels = choose_kernels(config.device, config.precision)
+        # A saved profile belongs to this description, so another model of GPU is measured afresh.
         description = f"{self.kernels.description}, {torch.get_num_threads()} threads"
+        if config.on_gpu:
+            description += f", {torch.cuda.get_device_name(config.device)}"
         self.ready = Ready(description, torch.cuda.device_count())
 
     def load(
@@ -113,12 +116,16 @@ class Loader:
         if self.kernels:
             self.kernels.check_device()
 
+    @property
+    def is_measuring(self) -> bool:
+        return not self._may_step.is_set()
+
     def turn_to_step(self) -> AbstractContextManager[object]:
         """Steps pause while a new model is measured, or their time and memory would count as its own.
 
         The pause is limited, so that a slow measurement cannot stall the models that are serving.
         """
-        if not self._may_step.is_set():
+        if self.is_measuring:
             self._may_step.wait(_MAX_PAUSE_S)
             self._may_step.set()
         return self._stepping
@@ -136,7 +143,7 @@ class Loader:
         try:
             with self._stepping:  # Waits for the step under way.
                 pass
-            return measure(model, self.memory, self.config.step_s), not self._may_step.is_set()
+            return measure(model, self.memory, self.config.step_s), self.is_measuring
         finally:
             self._may_step.set()
 
@@ -174,14 +181,13 @@ class Loader:
         free_bytes = self.memory.free()
         state_bytes = state_bytes_of(free_bytes, config.memory_usage_ratio)
         cache_bytes = min(config.prefix_cache_bytes, state_bytes)
-        if isinstance(model, BlockModel):
-            model.warm_up(state_bytes + cache_bytes)
+        reserved_bytes = model.warm_up(state_bytes + cache_bytes) if isinstance(model, BlockModel) else 0
         # The cache comes after the measurement, which repeats one series and would only measure hits.
         profile = self._profile(model, checkpoint)
         model.prefix_cache = PrefixCache(cache_bytes) if cache_bytes else None
         self.memory.release()
         # What the warm-up took beyond the state and the cache, such as graphs, comes out of the budget.
-        free_bytes = min(free_bytes, self.memory.free() + state_bytes + cache_bytes)
+        free_bytes = min(free_bytes, self.memory.free() + reserved_bytes)
         budget = Budget(profile, config.step_s, free_bytes, config.memory_usage_ratio, config.extra_memory_ratio)
         return Resident(key, model, budget, max(0, self.memory.used() - before))
 

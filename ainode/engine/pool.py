@@ -99,11 +99,18 @@ class RequestPool:
         # numpy's warnings are off because a forecast that is not finite is refused, series by series.
         with ThreadPoolExecutor(1, initializer=_start_fitting) as fits, np.errstate(all="ignore"):
             while self._drain():
-                if self._loader.kernels:
+                if kernels := self._loader.kernels:
+                    if self._running and self._loader.is_measuring:
+                        self._finish_running()  # Its replies should not wait for the pause that follows.
                     with self._loader.turn_to_step():
                         self._step()
+                    if not self._loads and (work := kernels.idle_work()) and self._is_idle():
+                        work()
                 else:
                     fits.submit(self._step).result()
+
+    def _is_idle(self) -> bool:
+        return not (self._scheduler or self._running) and self._inbox.empty()
 
     def _drain(self) -> bool:
         """Take in all that has arrived, waiting only if there is nothing to step."""

@@ -15,7 +15,7 @@ from ainode.engine.batchers import Batch
 from ainode.engine.loader import Resident, is_out_of_memory
 from ainode.engine.request import InferenceRequest
 from ainode.errors import AinodeError, ForecastFailed, OutOfMemory
-from ainode.models.base import BlockModel, Row
+from ainode.models.base import BlockModel, BlockRow, Row
 from ainode.models.task import TaskBlock
 from ainode.series import Floats
 
@@ -61,6 +61,9 @@ class Runner:
 
     def launch(self, batch: Batch) -> Callable[[], list[Outcome]]:
         """Begin a step. The function that this returns waits for it, and advances its requests."""
+        if self.adapters:
+            # Each run of neighbours with one adapter costs a product in every map, so the runs should be few.
+            batch = sorted(batch, key=lambda request: cast(BlockRow, request.row).tasks.question.adapter)
         rows: list[Any] = [request.row for request in batch]
         if not self.takes_blocks:
             return partial(self._finish, batch, partial(self.model.step, rows))
@@ -101,6 +104,7 @@ class Runner:
             row = prepare(tasks)
             self.budget.check(row)
         except Exception as error:
+            self._check_device()
             if len(tasks) == 1:
                 yield m.Failed(job.id, first, first + 1, _for_caller(error))
                 return

@@ -83,6 +83,10 @@ class Kernels:
             # Waiting for the whole device would break a capture that is under way in another thread.
             torch.cuda.current_stream(self.device).synchronize()
 
+    def idle_work(self) -> Callable[[], None] | None:
+        """Work that is due, for a pool to do while no request waits and no model is loading."""
+        return None
+
     def packed(
         self,
         network: Network,
@@ -109,9 +113,10 @@ class PackedNetwork:
     def replay(self) -> Replay | None:
         return self._kernels.record(self._network, self._spec, self._num_features)
 
-    def warm_up(self, state_bytes: int) -> None:
-        """Reserve the slab and, on a GPU, capture the graphs. Calls work without this, but use no graphs."""
+    def warm_up(self, state_bytes: int) -> int:
+        """Reserve the slab and, on a GPU, capture the graphs. Gives the slab's bytes. Calls also work without this."""
         self.slab.reserve(state_bytes)
+        return self.slab.capacity * self.slab.token_bytes
 
     def __call__(
         self,

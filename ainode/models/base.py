@@ -170,8 +170,12 @@ class BlockModel(Model[BlockRowT]):
         Call both with numpy's warnings off: a forecast that overflows is refused as not finite.
         """
 
-    def warm_up(self, state_bytes: int) -> None:
-        """Called once before a pool uses the model: set aside this much for its rows and caches, and capture graphs."""
+    def warm_up(self, state_bytes: int) -> int:
+        """Called once before a pool uses the model: set aside this much for its rows and caches, and capture graphs.
+
+        Gives the bytes that it did set aside, which are none for a model that keeps no state.
+        """
+        return 0
 
     def for_embeddings(self, given: bool) -> BlockModel[Any]:
         """With `ModelInfo.patches`: a model on the same weights that makes embeddings, or reads `given` ones."""

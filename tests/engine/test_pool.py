@@ -207,6 +207,9 @@ def test_an_error_that_breaks_the_device_ends_the_pool_and_any_other_fails_its_s
     assert isinstance(outcome.error, ForecastFailed)
     with pytest.raises(RuntimeError, match="illegal memory access"):
         broken.launch(list(broken.prepare(job, whole=True)))
+    monkeypatch.setattr(resident.model, "prepare_block", fail)
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        list(broken.prepare(job, whole=True))
 
 
 IMPORTS = """

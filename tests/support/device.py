@@ -146,6 +146,17 @@ class Recorder:
         return replay, output
 
 
+class FailingRecorder(Recorder):
+    """It runs out of memory for as long as `failing` is set."""
+
+    failing = True
+
+    def __call__(self, function):
+        if self.failing:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().__call__(function)
+
+
 def gpu_code_on_cpu(precision="float32", capture=None):
     """The kernels that a GPU gets. Models on them use graphs once they are warmed up."""
     linear = partial(PlainLinear, device=torch.device("cpu"), dtype=getattr(torch, precision))

@@ -5,11 +5,14 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cached_property
+from itertools import product
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
+from ainode.kernels.cuda.retries import Retries
 from ainode.kernels.kernels import Rowwise
 
 log = logging.getLogger(__name__)
@@ -19,16 +22,10 @@ Capture = Callable[[Callable[[], Tensor]], tuple[Callable[[], None], Tensor]]
 
 _ATTEMPTS = 3
 """A capture can fail for a passing reason, such as another model's step holding the memory that it needs."""
+_NUM_STREAMS = 32
+"""Torch hands out this many streams for a device, in turn."""
 _capturing = threading.Lock()
-
-
-@cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """cuBLAS keeps a workspace for each stream that it has seen, so all captures on a device use the same one.
-
-    Nothing ever runs on it. Graphs are replayed on the default stream, in order with all other work.
-    """
-    return torch.cuda.Stream(device)
+_stream_owners: WeakValueDictionary[torch.cuda.Stream, CudaCapture] = WeakValueDictionary()
 
 
 class CudaCapture:
@@ -39,10 +36,31 @@ class CudaCapture:
         self._first: torch.cuda.CUDAGraph | None = None
         """Held so that its pool outlives any graph that is dropped."""
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Nothing ever runs on it. Graphs are replayed on the default stream, in order with all other work.
+
+        No other ladder may share it. In some versions of torch, graphs from one stream share cuBLAS's workspace, and
+        it is freed with the first of them to go (pytorch/pytorch#193402). Unloading a model would then break others.
+        """
+        for _ in range(_NUM_STREAMS):
+            stream = torch.cuda.Stream(self._device)
+            if _stream_owners.setdefault(stream, self) is self:
+                return stream
+        raise RuntimeError("other models hold all of the device's streams")
+
     def __call__(self, function: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
+        try:
+            return self._capture(function)
+        except torch.OutOfMemoryError:
+            # During a capture, torch cannot free its cached blocks to make room. The next attempt may need them.
+            torch.cuda.empty_cache()
+            raise
+
+    def _capture(self, function: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
         # This avoids `torch.cuda.graph`, which waits for the whole device and empties the allocators' caches at each
         # capture, while other models may be serving.
-        with _capturing, torch.cuda.device(self._device), torch.cuda.stream(_capture_stream(self._device)):
+        with _capturing, torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             graph = torch.cuda.CUDAGraph()
             pool = None if self._first is None else self._first.pool()
             graph.capture_begin(pool=pool, capture_error_mode="thread_local")
@@ -87,7 +105,7 @@ def try_capture(
             return Graph(function, first, second, capture)
         except (RuntimeError, ArithmeticError) as error:
             problem = str(error)
-    log.warning("There is no CUDA graph for %s, so such steps will be slower: %s", what, problem)
+    log.warning("There is no CUDA graph for %s, so such steps are slower until a later try succeeds: %s", what, problem)
     return None
 
 
@@ -97,15 +115,20 @@ class GraphedRows(Rowwise):
     LADDER = (2, 8, 16, 32, 64, 128)
     """Numbers of rows. With more, launching the kernels costs little beside their work."""
 
-    def __init__(self, function: Callable[..., Tensor], capture: Capture) -> None:
+    def __init__(self, function: Callable[..., Tensor], capture: Capture, retries: Retries) -> None:
         super().__init__(function)
-        self._capture = capture
+        self._capture, self._retries = capture, retries
+        self._examples: dict[object, Sequence[Tensor]] = {}
         self._graphs: dict[tuple[object, int], Graph] = {}
 
-    @torch.inference_mode()
     def warm_up(self, *example: Tensor) -> None:
-        random, kind = torch.Generator().manual_seed(0), _kind_of_row(example)
-        for size in reversed(self.LADDER):
+        self._examples[_kind_of_row(example)] = example
+        self._retries.capture(self)
+
+    @torch.inference_mode()
+    def capture_missing(self) -> bool:
+        random = torch.Generator().manual_seed(0)
+        for size, (kind, example) in product(reversed(self.LADDER), self._examples.items()):
             if (kind, size) in self._graphs:
                 continue
             first, second = (
@@ -113,6 +136,7 @@ class GraphedRows(Rowwise):
             )
             if graph := try_capture(f"{size} rows", self._function, first, second, self._capture):
                 self._graphs[kind, size] = graph
+        return len(self._graphs) == len(self.LADDER) * len(self._examples)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         num_rows, kind = len(inputs[0]), _kind_of_row(inputs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ainode.blocks import Ints
 from ainode.kernels.attention import AttentionSpec, GroupAttention
 from ainode.kernels.cuda.attention import Extent, FusedAttention, Varlen, attention_inputs, padded
 from ainode.kernels.cuda.graphs import Capture, Graph, GraphedRows, try_capture
+from ainode.kernels.cuda.retries import Retries
 from ainode.kernels.kernels import Kernels, Network, PackedNetwork, Rowwise
 from ainode.kernels.slab import NO_SLOT, Slab
 from ainode.kernels.spans import Groups, Spans
@@ -57,6 +59,7 @@ class Step(NamedTuple):
 class GpuKernels(Kernels):
     varlen: Varlen
     make_capture: Callable[[], Capture]
+    retries: Retries = field(default_factory=Retries)
 
     def packed(
         self,
@@ -70,7 +73,10 @@ class GpuKernels(Kernels):
         return GpuNetwork(self, network, spec, slab, num_features, grouped)
 
     def rowwise(self, function: Callable[..., Tensor]) -> Rowwise:
-        return GraphedRows(function, self.make_capture())
+        return GraphedRows(function, self.make_capture(), self.retries)
+
+    def idle_work(self) -> Callable[[], None] | None:
+        return self.retries.due()
 
 
 class GpuNetwork(PackedNetwork):
@@ -78,28 +84,38 @@ class GpuNetwork(PackedNetwork):
         self, kernels: GpuKernels, network: Network, spec: AttentionSpec, slab: Slab, num_features: int, grouped: bool
     ) -> None:
         super().__init__(kernels, network, spec, slab, num_features)
-        self._varlen, self._capture = kernels.varlen, kernels.make_capture()
-        self._rungs = [self._rung(size, has_groups) for size in LADDER for has_groups in {False, grouped}]
+        self._varlen, self._capture, self._retries = kernels.varlen, kernels.make_capture(), kernels.retries
+        # A graph with state writes and gathers the slab in every layer, so steps that need none get their own graphs.
+        variants = sorted(product({False, slab.token_bytes > 0}, {False, grouped}))
+        self._rungs = [_rung(size, has_state, has_groups) for size in LADDER for has_state, has_groups in variants]
         self._graphs: dict[tuple[Extent, ...], Graph] = {}
         self._captured_state = slab.tensor
         """The graphs hold its address, so they cannot be used while the slab has outgrown it."""
 
-    @torch.inference_mode()
-    def warm_up(self, state_bytes: int) -> None:
+    def warm_up(self, state_bytes: int) -> int:
         slab = self.slab
-        super().warm_up(max(state_bytes, (slab.num_used + _NUM_SAMPLE_SLOTS) * slab.token_bytes))
-        slots = slab.allocate(_NUM_SAMPLE_SLOTS) if slab.token_bytes else None
+        reserved_bytes = super().warm_up(max(state_bytes, (slab.num_used + _NUM_SAMPLE_SLOTS) * slab.token_bytes))
         if slab.tensor is not self._captured_state:
             self._graphs, self._captured_state = {}, slab.tensor
-        if slots is not None:
-            slab.tensor[:, self._kernels.tensor(slots)] = 1.0
+        self._retries.capture(self)
+        return reserved_bytes
+
+    @torch.inference_mode()
+    def capture_missing(self) -> bool:
+        slab, count = self.slab, _NUM_SAMPLE_SLOTS if self.slab.token_bytes else 0
+        slab.trim()
+        if slab.tensor is not self._captured_state or slab.num_used + count > slab.capacity:
+            return False
+        slots = slab.allocate(count)
         try:
+            if count:
+                slab.tensor[:, self._kernels.tensor(slots)] = 1.0
             for rung in reversed(self._rungs):
                 if rung not in self._graphs:
-                    self._capture_rung(rung, slots)
+                    self._capture_rung(rung, None if rung[0].num_past is None else slots)
         finally:
-            if slots is not None:
-                slab.release(slots)
+            slab.release(slots)
+        return len(self._graphs) == len(self._rungs)
 
     @torch.inference_mode()
     def __call__(
@@ -122,13 +138,6 @@ class GpuNetwork(PackedNetwork):
             output = self._graphs[rung](data[: bundle.offsets[len(inputs)]], num_rows=extents[0].num_wanted)
         return output, list(bundle.tensors(data, first=len(inputs)))
 
-    def _rung(self, size: int, has_groups: bool) -> tuple[Extent, ...]:
-        """Every size of a graph follows from its number of tokens."""
-        num_sequences = max(_MIN_SEQUENCES, size // _TOKENS_PER_SEQUENCE)
-        time = Extent(size, size, num_sequences, min(size, _MAX_LENGTH), _MAX_PAST if self.slab.token_bytes else None)
-        across = Extent(size, 0, size, min(size, _MAX_GROUP_SIZE))
-        return (time, across, across) if has_groups else (time,)
-
     def _smallest_rung(self, extents: tuple[Extent, ...]) -> tuple[Extent, ...] | None:
         if self.slab.tensor is self._captured_state:
             for rung in self._rungs:
@@ -149,8 +158,8 @@ class GpuNetwork(PackedNetwork):
         # The step that verifies the graph differs from the captured one in its values, lengths, groups and state.
         first = Bundle(self._sample(rung, length=8, slots=None).inputs(rung))
         second = Bundle(self._sample(rung, length=16, slots=slots).inputs(rung))
-        device, what = self._kernels.device, f"{rung[0].num_tokens} tokens" + (" in groups" if len(rung) > 1 else "")
-        forward = partial(self._forward, rung, first)
+        what = f"{rung[0].num_tokens} tokens" + " in groups" * (len(rung) > 1) + " with state" * (slots is not None)
+        device, forward = self._kernels.device, partial(self._forward, rung, first)
         if graph := try_capture(what, forward, [first.upload(device)], [second.upload(device)], self._capture):
             self._graphs[rung] = graph
 
@@ -163,3 +172,11 @@ class GpuNetwork(PackedNetwork):
         spans = Spans(lengths, lengths, np.arange(size) % length, num_past, slots)
         groups = [Groups(random.permutation(size), lengths) for _ in rung[1:]]
         return Step(random.standard_normal((size, self._num_features), np.float32), spans, groups)
+
+
+def _rung(size: int, has_state: bool, has_groups: bool) -> tuple[Extent, ...]:
+    """Every size of a graph follows from its number of tokens."""
+    num_sequences = max(_MIN_SEQUENCES, size // _TOKENS_PER_SEQUENCE)
+    time = Extent(size, size, num_sequences, min(size, _MAX_LENGTH), _MAX_PAST if has_state else None)
+    across = Extent(size, 0, size, min(size, _MAX_GROUP_SIZE))
+    return (time, across, across) if has_groups else (time,)

@@ -36,6 +36,8 @@ def with_fused_attention(kernels: Kernels, make_capture: Callable[[], Capture]) 
         )
         try:
             error = float(((_two_rounds(fused) - expected).norm(dim=1) / expected.norm(dim=1)).max())
+        except torch.OutOfMemoryError:
+            raise  # That says nothing about this attention. The pool is started again, and then tries afresh.
         except RuntimeError as problem:
             log.info("Torch's %s attention is not available: %s", label, str(problem).partition("\n")[0])
             continue

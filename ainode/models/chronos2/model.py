@@ -61,8 +61,8 @@ class Chronos2(Adaptable[Chronos2Row]):
         self.encoder = adapted(self.encoder)
         self.network = self.kernels.packed(self.encoder, self.along_time, 3 * self.config.patch, grouped=True)
 
-    def warm_up(self, state_bytes: int) -> None:
-        self.network.warm_up(state_bytes)
+    def warm_up(self, state_bytes: int) -> int:
+        return self.network.warm_up(state_bytes)
 
     def for_embeddings(self, given: bool) -> BlockModel[Any]:
         from ainode.models.chronos2.embeddings import Chronos2Embedder, Chronos2FromEmbeddings

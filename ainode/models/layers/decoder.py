@@ -87,8 +87,8 @@ class Decoder(Adaptable[DecoderRow]):
         self.network = self.kernels.packed(self._forward, self.attention_spec, self.num_features, len(self.layers))
         self.network.slab = self.slab
 
-    def warm_up(self, state_bytes: int) -> None:
-        self.network.warm_up(state_bytes)
+    def warm_up(self, state_bytes: int) -> int:
+        return self.network.warm_up(state_bytes)
 
     def for_embeddings(self, given: bool) -> BlockModel[Any]:
         from ainode.models.layers.decoder_embeddings import DecoderEmbedder, DecoderFromEmbeddings

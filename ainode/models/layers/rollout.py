@@ -74,8 +74,8 @@ class RolloutModel(BlockModel[RolloutRow]):
     @abstractmethod
     def begin(self, task: Task) -> Rollout: ...
 
-    def warm_up(self, state_bytes: int) -> None:
-        self.network.warm_up(state_bytes)
+    def warm_up(self, state_bytes: int) -> int:
+        return self.network.warm_up(state_bytes)
 
     # Numpy's warnings are off, as in a step: a forecast that overflows is refused as not finite.
     @np.errstate(all="ignore")

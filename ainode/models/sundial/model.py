@@ -39,10 +39,11 @@ class Sundial(Decoder):
         super().__init__(info, config, weights, kernels, num_features=2 * config.patch, norm_first=True)
 
     @torch.inference_mode()
-    def warm_up(self, state_bytes: int) -> None:
-        super().warm_up(state_bytes)
+    def warm_up(self, state_bytes: int) -> int:
+        reserved_bytes = super().warm_up(state_bytes)
         shapes = (1, self.config.width), (1, NUM_SAMPLES.default, self.config.round_length)
         self.flow.warm_up(*(torch.zeros(shape, device=self.kernels.device) for shape in shapes))
+        return reserved_bytes
 
     def count_tokens(self, lengths: Ints) -> Ints:
         return count_patches(lengths, self.config.patch, padding=self.config.patch - 1)

@@ -50,7 +50,7 @@ def test_forecasts_agree_with_the_plain_path_and_capture_nothing(name, precision
     num_replays = recorder.num_replays
     assert_agrees_with_plain(name, model, tolerance)
     assert recorder.num_replays > num_replays
-    assert len(recorder.captured_rows) == (2 if name == "timer_xl" else 4)
+    assert len(recorder.captured_rows) == (6 if name == "sundial" else 4)
 
 
 @each_model

@@ -1,6 +1,7 @@
 """A small network on the GPU's code, against the plain path. Each test also runs on every GPU that is present."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -152,10 +153,10 @@ def test_a_graph_that_captured_nothing_is_refused(caplog):
     double.warm_up(torch.zeros(1))
     assert [float(double(torch.tensor([x]))) for x in (3.0, 5.0, 8.0)] == [6, 10, 16]
     assert_close(build(kernels)(*step([9, 4]))[0], build(plain_kernels())(*step([9, 4]))[0])
-    assert caplog.text.count("a replay on new input differs") == len(GraphedRows.LADDER) + len(LADDER)
+    assert caplog.text.count("a replay on new input differs") == len(GraphedRows.LADDER) + 2 * len(LADDER)
 
 
-@pytest.mark.parametrize(("num_failures", "captured"), [(2, [128, 64, 32]), (3, [64, 32])])
+@pytest.mark.parametrize(("num_failures", "captured"), [(2, [128, 128, 64, 64, 32, 32]), (3, [128, 64, 64, 32, 32])])
 def test_a_passing_failure_costs_one_graph_at_most(num_failures, captured):
     recorder, failures = Recorder(), iter(range(num_failures))
 
@@ -167,6 +168,16 @@ def test_a_passing_failure_costs_one_graph_at_most(num_failures, captured):
     run = build(gpu_code_on_cpu(capture=capture))
     assert recorder.captured_rows == captured
     assert_close(run(*step([100]))[0], build(plain_kernels())(*step([100]))[0])
+
+
+def test_a_step_that_needs_no_state_leaves_the_slab_alone():
+    recorder = Recorder()
+    run = build(gpu_code_on_cpu(capture=recorder))
+    before = recorder.num_replays
+    run.slab.tensor.fill_(7)
+    run(*step([9, 4]))
+    assert recorder.num_replays == before + 1
+    assert (run.slab.tensor == 7).all()
 
 
 def test_graphs_pause_while_the_slab_has_outgrown_its_tensor():
@@ -215,3 +226,9 @@ def test_a_fused_attention_that_is_absent_or_wrong_is_passed_over(monkeypatch, c
     monkeypatch.setattr(probe, "efficient_attention", lambda *args: right(*args[:-1], replace(args[-1], causal=False)))
     assert probe.with_fused_attention(plain, Recorder) is plain
     assert "no fused attention passed its check" in caplog.text
+
+
+def test_a_shortage_of_memory_does_not_rule_a_fused_attention_out(monkeypatch):
+    monkeypatch.setattr(probe, "flash_attention", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")))
+    with pytest.raises(torch.OutOfMemoryError):
+        gpu_code_on_cpu("float16")
