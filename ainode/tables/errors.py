@@ -27,13 +27,13 @@ class InvalidColumn(InvalidInput):
 
 
 class RowName(NamedTuple):
-    """How a message names a row: `Line 12` of a file, or `Row 12` by the index of a frame."""
+    """How a message names a row: `Line 12` of a file, `Row 12` by the index of a frame, or `The header`."""
 
-    kind: Literal["Line", "Row"]
-    label: Any
+    kind: Literal["Line", "Row", "The header"]
+    label: Any = None
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.label}"
+        return self.kind if self.kind == "The header" else f"{self.kind} {self.label}"
 
     def error(self, problem: str, field: str | None = None, separator: str = ": ") -> InvalidRow:
         error = InvalidRow(f"{self}{separator}{problem}", field)

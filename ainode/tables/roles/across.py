@@ -25,6 +25,7 @@ from ainode.tables.columns import (
     is_whole,
     row_namer,
 )
+from ainode.tables.errors import RowName
 from ainode.tables.layout import Layout, names
 from ainode.tables.roles.codes import without_codes
 from ainode.tables.roles.date_parts import FINER, Parts, finer_parts, is_named
@@ -176,7 +177,7 @@ def _whole(
         # Series of different lengths are padded with empty cells.
         kept = np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1] | ~filled.any(axis=1, keepdims=True)
     else:
-        times = parse_times(pa.chunked_array([header.labels]), "time", layout, lambda _: "The header")
+        times = parse_times(pa.chunked_array([header.labels]), "time", layout, lambda _: RowName("The header"))
         # Downloads often end in a year for which nobody has figures yet.
         in_use = times <= times[filled.any(axis=0)].max() if filled.any() else np.ones(len(times), bool)
         kept = np.broadcast_to(in_use, values.shape)

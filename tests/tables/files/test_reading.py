@@ -169,6 +169,7 @@ def test_a_doubt_names_the_flag_that_settles_it(read, content, message, flags, e
         (CLEAN.replace("0.25", "0,2,5"), "Line 4 has more cells than the header"),
         (CLEAN.replace("2024-01-13,4", "2024-02-30,4"), "Line 5: '2024-02-30' in column 'date' is not a date"),
         (CLEAN.replace("007,2024-01-12", "007,soon"), "Line 2: 'soon' in column 'date' is not a date"),
+        ("id,01/02/2024,01/03/2024,01/04/2024\na,1,2,3\nb,4,5,6", "The header: '01/02/2024'.*--date-order"),
         (CLEAN.replace("0.25", '"0.25'), "Line 4: a quotation mark is never closed"),
         ("date,y\n13/01/2024,1\n01/14/2024,2", "Line 3: '01/14/2024'.*another order"),
         (CLEAN.replace("id,", "value,"), "Two columns are called 'value'"),
