@@ -168,6 +168,8 @@ class Block(Sequence[Series]):
     """Each series' `cache_salt`."""
     categories: NDArray[np.object_] | None = None
     """For each line of `history`, None or the codes of a categorical covariate, which a backtest encodes afresh."""
+    errors: NDArray[np.object_] | None = None
+    """For each series, None or why it could not be read. One that could not only keeps its place, as a single NaN."""
 
     @staticmethod
     def univariate(history: Lines, ids: Any = None, salts: Texts | None = None) -> Block:
@@ -311,6 +313,7 @@ class Block(Sequence[Series]):
             self.ids.take(chosen),
             None if self.salts is None else self.salts[chosen],
             None if self.categories is None else self.categories[lines],
+            None if self.errors is None else self.errors[chosen],
         )
 
     def with_lines(self, lines: Ints, line_offsets: Ints) -> Block:
@@ -358,6 +361,9 @@ class Block(Sequence[Series]):
     def faults(self) -> Iterator[tuple[int, InvalidInput]]:
         """The position of each invalid series, and why. `Series` words the error, so that both say the same."""
         for index in np.flatnonzero(self.invalid).tolist():
+            if self.errors is not None and self.errors[index] is not None:
+                yield index, self.errors[index]
+                continue
             try:
                 self[index]
             except InvalidInput as error:

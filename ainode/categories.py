@@ -35,3 +35,42 @@ def encode(
         mean = values.mean() if len(values) else 0.0
         numbers = mean + np.bincount(where, values - mean, unseen + 1) / (1 + np.bincount(where, None, unseen + 1))
     return numbers[past_slots], numbers[slots(future)]
+
+
+def encode_many(
+    target: NDArray[np.float64], labels: NDArray[np.float64], owners: NDArray[np.int64], several: NDArray[np.bool_]
+) -> tuple[Codes, NDArray[np.float64]]:
+    """The code and the number of each label, for many series at once. The numbers are exactly those of `encode`.
+
+    `labels` has the pasts of all series end to end, and then their futures. They may be any floats that sort as the
+    categories do. `owners` has each label's series, and `target` the value beside each label of the past. `several`
+    says for each series whether it has several targets, in which case its part of `target` is not used.
+    """
+    # A category is one label in one series, so series share none. Sorting puts each series' missing one last.
+    distinct = np.unique(labels)
+    keys, slots = np.unique(owners * len(distinct) + distinct.searchsorted(labels), return_inverse=True)
+    series, is_missing = keys // len(distinct), np.isnan(distinct[keys % len(distinct)])
+    firsts, past_slots = series.searchsorted(series), slots[: len(target)]
+    codes = np.where(is_missing, np.nan, np.arange(len(keys)) - firsts)
+
+    is_known = (np.bincount(past_slots, None, len(keys)) > 0) & ~is_missing
+    num_before: NDArray[np.intp] = np.cumsum(is_known) - is_known
+    places = np.where(is_known | is_missing, num_before - num_before[firsts], np.nan)
+
+    observed = np.isfinite(target) & ~several[owners[: len(target)]]
+    values, where = target[observed], past_slots[observed]
+    means = _means(values, np.bincount(series[where], None, len(several)))[series]
+    shifts = np.bincount(where, values - means[where], len(keys)) / (1 + np.bincount(where, None, len(keys)))
+    return codes[slots], np.where(several[series], places, means + shifts)[slots]
+
+
+def _means(values: NDArray[np.float64], counts: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The mean of each run of values with these lengths, or 0 for an empty run.
+
+    Runs of equal length are averaged as the rows of a matrix, because only that rounds as `mean` does on a run alone.
+    """
+    means, starts = np.zeros(len(counts)), np.cumsum(counts) - counts
+    for count in np.unique(counts[counts > 0]).tolist():
+        runs = np.flatnonzero(counts == count)
+        means[runs] = values[starts[runs, None] + np.arange(count)].mean(axis=1)
+    return means

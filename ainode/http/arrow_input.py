@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ainode.blocks import Block, Ids, Ints, Lines, Texts, offsets_of, ranges
+from ainode.blocks import Block, Bools, Ids, Ints, Lines, Texts, offsets_of, ranges
 from ainode.config import Settings
-from ainode.errors import quoted
+from ainode.errors import InvalidInput, quoted
 from ainode.http.arrow_stream import is_labels, is_list, read_table
-from ainode.http.columns import Covariate, with_covariates
+from ainode.http.categorical import encoded, lines_named
+from ainode.http.columns import Covariate, with_covariates, with_placeholders
 from ainode.http.series_input import MAX_ID_LENGTH, at_position, check_id, read_each
 from ainode.series import Floats, Series
 
@@ -22,28 +23,54 @@ from ainode.series import Floats, Series
 def read_block(body: bytes | memoryview, settings: Settings, keep_going: bool = False) -> Sequence[Series]:
     """Float64 values in one batch, with no nulls and no covariates, are not copied.
 
-    Series are read one by one if they have categorical covariates, or if some are invalid and the others go on.
+    Whole columns show which rows may be invalid. Only those are read as a `Series`, which words the error. With
+    `keep_going`, an invalid row keeps its place in the block, and its error goes into `Block.errors`.
     """
     table = read_table(body, settings).combine_chunks()
-    structs = [column.type for column in table.schema if pa.types.is_struct(column.type)]
-    if any(is_labels(field.type) for struct in structs for field in struct):
-        return _read_rows(table, keep_going)
     columns = {name: table[name].chunk(0) for name in table.column_names}
-    past, future = (_covariates(columns.get(name)) for name in ("past_covariates", "future_covariates"))
+    past_lists, future_lists = (_fields(columns.get(name)) for name in ("past_covariates", "future_covariates"))
+    past, future = _covariates(past_lists, future_lists), _covariates(future_lists, past_lists)
+    has_labels = any(is_labels(lists.type) for lists in (*past_lists.values(), *future_lists.values()))
+    if has_labels and not keep_going and not all(each.lines.lengths.all() for each in future.values()):
+        # Here an empty future is left for the route to judge, and only a `Series` can tell it from no future at all.
+        return read_rows(table, keep_going)
     block = with_covariates(_targets(columns), past, future)
-    if (position := _first_fault(block, past, future)) is not None:
-        if keep_going:
-            return _read_rows(table, keep_going)
-        with at_position(position):
-            _refuse(read_row(table, position))
-    # The node counts a request by its points, so the block must not keep much more than those in memory.
-    is_sparse = max(len(body), table.get_total_buffer_size()) > 16 * block.num_points
-    return block.packed() if is_sparse else block
+    doubtful = _doubtful(block, past, future, keep_going)
+    for name in past.keys() & future.keys() if has_labels else ():
+        # A future that has values must be text if its past is, and must not be otherwise.
+        before, ahead = _has_values(past[name], len(block)), _has_values(future[name], len(block))
+        doubtful |= ahead & ((before & _is_text(past_lists[name])) != _is_text(future_lists[name]))
+    if errors := _errors(table, doubtful, keep_going):
+        block = with_placeholders(block, errors)
+    elif max(len(body), table.get_total_buffer_size()) > 16 * block.num_points:
+        # The node counts a request by its points, so the block must not keep much more than those in memory.
+        block = block.packed()
+    lines = lines_named(block, {name for name, lists in past_lists.items() if is_labels(lists.type)})
+    # As in `Series`, a covariate whose past is all missing is not categorical, whatever its column's type.
+    return encoded(block, lines[~block.history.take(lines).all_missing()]) if len(lines) else block
 
 
-def _read_rows(table: pa.Table, keep_going: bool) -> list[Series]:
+def read_rows(table: pa.Table, keep_going: bool) -> list[Series]:
+    """The reference for `read_block`: the same series, read one by one."""
     ids = table["id"].to_pylist() if "id" in table.column_names else [None] * len(table)
     return read_each(partial(read_row, table), ids, keep_going)
+
+
+def _errors(table: pa.Table, doubtful: Bools, keep_going: bool) -> dict[int, InvalidInput]:
+    """Why each invalid row is so, by its position. Without `keep_going`, the first error is raised."""
+    errors = {}
+    for position in np.flatnonzero(doubtful).tolist():
+        with at_position(position):
+            try:
+                series = read_row(table, position)
+            except InvalidInput as error:
+                if not keep_going:
+                    raise
+                errors[position] = InvalidInput(error.message, error.field)  # A copy, which holds no traceback.
+            else:
+                if not keep_going:
+                    _refuse_empty_future(series)
+    return errors
 
 
 def read_row(table: pa.Table, position: int) -> Series:
@@ -65,23 +92,31 @@ def _cell(cell: pa.Scalar) -> Any:
     return list(map(_cell, cell.values)) if is_list(cell.type.value_type) else _floats(cell.values)
 
 
-def _first_fault(block: Block, past: dict[str, Covariate], future: dict[str, Covariate]) -> int | None:
+def _doubtful(block: Block, past: dict[str, Covariate], future: dict[str, Covariate], keep_going: bool) -> Bools:
     """Beside the block's own faults, there are long ids, and future covariates that are empty or have no past."""
-    faulty = np.zeros(len(block), bool)
+    doubtful = block.invalid.copy()
     if block.ids.source is not None:
-        faulty |= pc.utf8_length(block.ids.source).to_numpy(zero_copy_only=False) > MAX_ID_LENGTH
+        doubtful |= pc.utf8_length(block.ids.source).to_numpy(zero_copy_only=False) > MAX_ID_LENGTH
     for name, covariate in future.items():
         has_past = np.isin(covariate.positions, past[name].positions if name in past else [])
-        faulty[covariate.positions[~has_past | (covariate.lines.lengths == 0)]] = True
-    if fault := next(block.faults(), None):
-        faulty[fault[0]] = True
-    return int(faulty.argmax()) if faulty.any() else None
+        is_empty = (covariate.lines.lengths == 0) & (not keep_going)
+        doubtful[covariate.positions[~has_past | is_empty]] = True
+    return doubtful
 
 
-def _refuse(series: Series) -> None:
+def _has_values(covariate: Covariate, num_series: int) -> Bools:
+    """For each series, whether it has the covariate, with a value that is not missing."""
+    found = np.zeros(num_series, bool)
+    found[covariate.positions] = ~covariate.lines.all_missing()
+    return found
+
+
+def _refuse_empty_future(series: Series) -> None:
     """`Series` allows an empty future covariate, but in a block that would mean that none was given."""
-    name = next(name for name, values in series.future_covariates.items() if not len(values))
-    raise series.error(f"future covariate {quoted(name)} has 0 points, but must cover the horizon", "future_covariates")
+    for name, values in series.future_covariates.items():
+        if not len(values):
+            problem = f"future covariate {quoted(name)} has 0 points, but must cover the horizon"
+            raise series.error(problem, "future_covariates")
 
 
 def _targets(columns: dict[str, pa.Array]) -> Block:
@@ -98,14 +133,34 @@ def _targets(columns: dict[str, pa.Array]) -> Block:
     return Block(history, offsets_of(num_targets), num_targets, axes, ids=Ids(ids), salts=salts)
 
 
-def _covariates(column: pa.StructArray | None) -> dict[str, Covariate]:
-    """A null, of a row's whole struct or of one list, means that the series does not have the covariate."""
+def _fields(column: pa.StructArray | None) -> dict[str, pa.Array]:
+    """Each covariate's column of lists, by name."""
+    return {field.name: lists for field, lists in zip(column.type, column.flatten(), strict=True)} if column else {}
+
+
+def _covariates(fields: dict[str, pa.Array], other_side: dict[str, pa.Array]) -> dict[str, Covariate]:
+    """A null, of a row's whole struct or of one list, means that the series does not have the covariate.
+
+    `other_side` has the futures if these are the pasts, or the reverse. A text stands for the same number in both.
+    """
     found = {}
-    for field, lists in zip(column.type, column.flatten(), strict=True) if column else ():
+    for name, lists in fields.items():
         positions = np.flatnonzero(lists.is_valid().to_numpy(zero_copy_only=False))
         if len(positions):
-            found[field.name] = Covariate(positions, _lines(lists).take(positions))
+            values = _ranks(lists, other_side.get(name)) if _is_text(lists) else _floats(lists.values)
+            found[name] = Covariate(positions, Lines(values, *_spans(lists)).take(positions))
     return found
+
+
+def _is_text(lists: pa.Array) -> bool:
+    return is_labels(lists.type) and lists.type.value_type != pa.bool_()
+
+
+def _ranks(lists: pa.Array, other: pa.Array | None) -> Floats:
+    """Each text's place in sorted order among the texts of both columns, or NaN for a null."""
+    both = [each.values.cast(pa.large_string()) for each in (lists, other) if each is not None and _is_text(each)]
+    distinct = pc.unique(pa.chunked_array(both)).drop_null().sort()
+    return _floats(pc.index_in(both[0], distinct))
 
 
 def _lines(lists: pa.Array) -> Lines:
@@ -129,5 +184,5 @@ def _floats(numbers: pa.Array) -> Floats:
 
 def _texts(column: pa.Array) -> Texts:
     """Rows with the same text share one Python string."""
-    encoded = column.cast(pa.string()).fill_null("").dictionary_encode()
-    return np.asarray(np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()])
+    shared = column.cast(pa.string()).fill_null("").dictionary_encode()
+    return np.asarray(np.array(shared.dictionary.to_pylist(), object)[shared.indices.to_numpy()])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ainode.blocks import Block, Ints, Lines, offsets_of, ranges
+from ainode.errors import InvalidInput
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,26 @@ def with_covariates(targets: Block, past: Mapping[str, Covariate], future: Mappi
         future=_interleave(ahead, len(names)),
         names=names,
     )
+
+
+def with_placeholders(block: Block, errors: Mapping[int, InvalidInput]) -> Block:
+    """A packed copy in which the series at these positions only keep their place and id, as `UnusableSeries` do."""
+    unusable, reasons = np.zeros(len(block), bool), np.full(len(block), None)
+    unusable[list(errors)], reasons[list(errors)] = True, list(errors.values())
+    padded = replace(
+        block,
+        history=block.history.extended(Lines.of([np.full(1, np.nan)])),
+        num_targets=np.where(unusable, 1, block.num_targets),
+        has_target_axis=block.has_target_axis & ~unusable,
+        future=block.future and block.future.extended(Lines.of([np.empty(0)])),
+        names=None if block.names is None else np.append(block.names, np.full(1, None)),
+        salts=None if block.salts is None else np.where(unusable, "", block.salts),
+        errors=reasons,
+    )
+    num_lines = np.where(unusable, 1, block.num_variates)
+    first_lines = np.where(unusable, len(block.history), block.line_offsets[:-1])
+    kept = padded.with_lines(ranges(first_lines, num_lines), offsets_of(num_lines)).packed()
+    return kept if kept.has_covariates else replace(kept, future=None, names=None)
 
 
 def _interleave(parts: list[tuple[Ints, Lines]], num_lines: int) -> Lines:

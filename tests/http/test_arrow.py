@@ -1,5 +1,6 @@
 import json
 import struct
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -7,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ainode.analysis.failures import Failures
 from ainode.blocks import Block
 from ainode.config import Settings
 from ainode.errors import InvalidInput, LimitExceeded
 from ainode.forecasts import ForecastBlock
-from ainode.http import arrow_output
-from ainode.http.arrow_input import read_block, read_row
+from ainode.http import arrow_input, arrow_output, categorical
+from ainode.http.arrow_input import read_block, read_row, read_rows
 from ainode.http.arrow_stream import read_table
 from ainode.series import Series
 from tests.support.http import ARROW, contents, failure, question, to_arrow, wave
@@ -175,6 +177,107 @@ def test_a_block_holds_what_its_rows_hold_or_names_the_first_bad_one(table):
     with pytest.raises(InvalidInput) as raised:
         read_block(to_arrow(table), SETTINGS)
     assert raised.value.field == f"series[{position}].{field}"
+
+
+LABELS = {
+    pa.string(): ["rain", "sun", "", "Zoo", "é", "\U0001f327", "\uffff"],
+    pa.large_string(): ["sun", "fog"],
+    pa.bool_(): [True, False],
+    pa.float64(): [0.0, 1.0, 0.5, -3.0],
+}
+
+
+def mixed_table(random, fault_rate):
+    """Covariates of every type, whose future may have another type than their past. Some rows are invalid."""
+    kinds, nested = list(LABELS), random.random() < 0.4
+    past = {name: kinds[random.integers(4)] for name in "cab"}
+    future = {name: kinds[random.integers(4)] if random.random() < fault_rate else past[name] for name in "bc"}
+
+    def rarely():
+        return random.random() < fault_rate / 5
+
+    def line(choices, length):
+        choices = [*choices, np.inf] if isinstance(choices[0], float) and rarely() else choices
+        own = [None, *(each for each in choices if random.random() < 0.7)]
+        return [own[place] for place in random.integers(len(own), size=length + rarely())]
+
+    rows = []
+    for number in range(12):
+        length = 0 if rarely() else random.choice([9, 20, 300])
+        values = [[*line(random.normal(50, 9, 40), length), 1 / 3][: length + 1 - rarely()] for _ in range(2)]
+        before = {name: line(LABELS[kind], length + 1) for name, kind in past.items() if random.random() < 0.8}
+        ahead = {name: line(LABELS[kind], 5) for name, kind in future.items() if name in before or rarely()}
+        row = {"id": number or None, "values": values[: random.integers(1, 3)] if nested else values[0]}
+        row |= {"values": random.choice(np.array([None, []], object))} if rarely() else {}
+        rows.append(row | {"past_covariates": before, "future_covariates": ahead, "cache_salt": f"s{number % 2}"})
+    points = pa.list_(pa.float64())
+    schema = {"id": pa.int64(), "values": pa.list_(points) if nested else points, "cache_salt": pa.string()}
+    for column, types in (("past_covariates", past), ("future_covariates", future)):
+        schema[column] = pa.struct({name: pa.list_(kind) for name, kind in types.items()})
+    return pa.Table.from_batches(pa.Table.from_pylist(rows, pa.schema(schema)).to_batches(5))
+
+
+def as_analysed(read, on_error):
+    """All that an analysis gets of the series, to the last digit; or the error that ends the request."""
+    failures = Failures(on_error)
+    try:
+        block = failures.screened(read(failures.keep_going))
+    except InvalidInput as error:
+        return error.message, error.field
+    lines = range(len(block.history))
+    return {
+        "errors": {position: (error.message, error.field) for position, error in failures.skipped.items()},
+        "ids": [block.ids[position] for position in range(len(block))],
+        "layout": [each.tolist() for each in (block.line_offsets, block.num_targets, block.has_target_axis)],
+        "names": None if block.names is None else block.names.tolist(),
+        "salts": [""] * len(block) if block.salts is None else block.salts.tolist(),
+        "history": [str(block.history[line].tolist()) for line in lines],
+        "future": block.future and [str(block.future[line].tolist()) for line in lines],
+        "codes": block.categories is not None
+        and [each is not None and str(each.tolist()) for each in block.categories],
+    }
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+@pytest.mark.parametrize("fault_rate", [0, 0.05, 0.4])
+def test_categories_and_invalid_rows_make_a_block_that_equals_the_rows(monkeypatch, fault_rate, on_error):
+    monkeypatch.setattr(categorical, "SLICE_LABELS", 1000)
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        table = mixed_table(random, fault_rate)
+        wanted = as_analysed(partial(read_rows, table), on_error)
+        assert as_analysed(partial(read_block, to_arrow(table), SETTINGS), on_error) == wanted
+        assert type(read_block(to_arrow(table), SETTINGS, keep_going=True)) is Block
+
+
+def test_only_an_invalid_row_is_read_as_a_series(monkeypatch):
+    read = []
+    monkeypatch.setattr(arrow_input, "read_row", lambda table, at: read.append(at) or read_row(table, at))
+    covariates = [{"open": [True, False], "sky": ["sun", None]}] * 3
+    table = pa.table({"id": list("abc"), "values": [[1, 2], [], [3, 4]], "past_covariates": covariates})
+    [(position, error)] = read_block(to_arrow(table), SETTINGS, keep_going=True)[1:].faults()
+    assert (read, position, error.message) == ([1], 0, "Series 'b': the series is empty.")
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+@pytest.mark.parametrize("future", [[], [np.inf]])
+def test_an_empty_or_infinite_future_of_a_flag_is_read_as_in_a_series(future, on_error):
+    ahead = pa.array([{"open": future}], pa.struct({"open": pa.list_(pa.float64())}))
+    table = pa.table({"values": [[1, 2]], "past_covariates": [{"open": [True, False]}], "future_covariates": ahead})
+    wanted = as_analysed(partial(read_rows, table), on_error)
+    assert as_analysed(partial(read_block, to_arrow(table), SETTINGS), on_error) == wanted
+
+
+@pytest.mark.parametrize("path", ["/v1/forecast", "/v1/backtest", "/v1/anomalies"])
+async def test_categories_and_a_skipped_series_get_the_reply_that_json_gets(client, path):
+    skies = np.random.default_rng(0).choice(["sun", "rain", "fog"], (3, 120)).tolist()
+    rows = [{"values": wave(120, n).tolist(), "past_covariates": {"sky": sky}} for n, sky in enumerate(skies)]
+    rows = [rows[0] | {"id": "a"}, rows[1] | {"id": "b", "values": []}, rows[2] | {"id": "c"}]
+    query = {"model": "chronos2_tiny", "horizon": 5, "on_error": "skip"}
+    headers = {"Content-Type": ARROW, "Accept": "application/json"}
+    made = await client.post(path, params=query, content=to_arrow(pa.Table.from_pylist(rows)), headers=headers)
+    assert made.json()["errors"] == {"1": "Series 'b': the series is empty."}
+    assert made.json() == (await client.post(path, json=query | {"series": rows})).json()
 
 
 def test_a_long_id_is_refused():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from ainode.blocks import Block, Ints, Lines
-from ainode.categories import encode
 from ainode.config import Settings
 from ainode.errors import InvalidInput, LimitExceeded
 from ainode.http import json_input
+from ainode.http.categorical import encoded, lines_named
 from ainode.http.columns import Covariate, with_covariates
 from ainode.http.context import RequestContext
 from ainode.http.json_errors import check_size
@@ -123,19 +123,7 @@ class _Exogenous:
         future = covariates(continued, self.future, np.full(len(targets), horizon))
         block = with_covariates(Block.univariate(targets, _Numbered()), past, future)
         block.check()
-        return self._encoded(block) if self.categorical else block
-
-    def _encoded(self, block: Block) -> Block:
-        """With numbers in place of the codes, which are kept so that each window can be encoded from its own past."""
-        assert block.names is not None
-        assert block.future is not None
-        history, categories = block.history, np.full(len(block.history), None)
-        for row in self.categorical:
-            lines = np.flatnonzero(block.names == _covariate_name(row))
-            for target, line in zip(block.target_lines.tolist(), lines.tolist(), strict=True):
-                categories[line], ahead = history[line].copy(), block.future[line]
-                history[line][:], ahead[:] = encode(history[target][None], categories[line], ahead)
-        return replace(block, categories=categories)
+        return encoded(block, lines_named(block, set(map(_covariate_name, self.categorical))))
 
 
 def _codes(*lines: Floats | list[Any]) -> list[Floats]:
