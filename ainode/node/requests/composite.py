@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -29,8 +31,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PART_SERIES = 128
-PARTS_UNDER_WAY = 2
+MIN_PART_SERIES = 128
+"""A part starts several calls and threads whatever its size, so it is not cut as small as a slow model's job."""
+MIN_PARTS = 2
 """One part's members keep the pools busy while the other part's answers are combined."""
 APPLIED_LAST = ("quantile", "point", "lower_bound", "upper_bound")
 """The options that act on a recipe's answer, and so not on its members'."""
@@ -55,7 +58,11 @@ class Composer:
 
 
 class CompositeCall(Call):
-    """It hands its block to the recipe in parts, and like any call starts them only while its caller reads."""
+    """It hands its block to the recipe in parts, and like any call starts them only while its caller reads.
+
+    A part holds all its members' forecasts until they are combined, so the parts under way need a bound, as jobs do.
+    They follow the router's window for those members, and `_cut` caps a part's size as it does a job's.
+    """
 
     def __init__(
         self,
@@ -72,6 +79,8 @@ class CompositeCall(Call):
         self._parts: set[asyncio.Task[None]] = set()
         self._timeout_s, self._num_resolving = 0.0, 0
         self.members: set[Call] = set()
+        self.window = MIN_PARTS, MIN_PART_SERIES
+        """How many parts may be under way, and the series in each. The first part to end shows who the members are."""
         self.outermost = self
         """The call that the caller holds. It has the deadline."""
 
@@ -101,8 +110,9 @@ class CompositeCall(Call):
             call.abandon()
 
     def _start_jobs(self) -> None:
-        while len(self._unstarted) and len(self._parts) < PARTS_UNDER_WAY:
-            self._parts.add(asyncio.create_task(self._answer(*self._cut(PART_SERIES))))
+        max_parts, part_size = self.window
+        while len(self._unstarted) and len(self._parts) < max_parts:
+            self._parts.add(asyncio.create_task(self._answer(*self._cut(part_size))))
 
     async def _answer(self, tasks: TaskBlock, indices: Ints) -> None:
         members = CallMembers(self, self._composer, self._model, self._passed_on)
@@ -114,6 +124,7 @@ class CompositeCall(Call):
         except Exception as error:
             log.exception("The model %s failed.", self._model.id)
             return self.end(ForecastFailed(f"{self._model.info.name} failed: {type(error).__name__}: {error}"))
+        self.window = members.window(len(tasks))
         self._parts = {part for part in self._parts if part is not asyncio.current_task()}
         for place, problem in sorted(errors.items()):
             if not self.ended.done():
@@ -138,11 +149,24 @@ def _finish(
 
 
 class CallMembers:
-    """The `Members` of one call."""
+    """The `Members` of one part of a call."""
 
     def __init__(self, call: CompositeCall, composer: Composer, served: ServedModel, options: Mapping[str, object]):
         self._call, self._composer, self._served = call, composer, served
         self.model, self.options = served.id, options
+        self._num_asked: Counter[str] = Counter()
+        self._windows: dict[str, tuple[int, int]] = {}
+        """By model id, as is `_num_asked`: the window that a call to that member has."""
+
+    def window(self, part_size: int) -> tuple[int, int]:
+        """How many parts, of how many series, fill the window of the member that is full first.
+
+        A member that was asked for 20 forecasts of each series is full with a twentieth as many series.
+        """
+        scaled = [(jobs, size * part_size / self._num_asked[model]) for model, (jobs, size) in self._windows.items()]
+        num_jobs, job_size = min(scaled, key=math.prod, default=(0, 0))
+        size = max(MIN_PART_SERIES, int(job_size))
+        return max(MIN_PARTS, int(num_jobs * job_size / size)), size
 
     def describe(self, model: str) -> ModelInfo:
         resolver = self._composer.resolver
@@ -187,12 +211,18 @@ class CallMembers:
             if self._call.ended.done():
                 raise asyncio.CancelledError  # A task that the recipe started has outlived the request.
             call.begin(served, tasks, refused)
-            return await call.collect()
+            made = await call.collect()
         except InvalidModel:
             resolver.forget(model)  # Its files may be mended by the time of the next request.
             raise
         finally:
             call.abandon()
+        self._num_asked[model] += len(series)
+        if isinstance(call, CompositeCall):
+            self._windows[model] = call.window
+        else:
+            self._windows[model] = self._composer.router.window(served, len(self._call.outermost.tasks))
+        return made
 
 
 def _checked(info: ModelInfo, question: Question, series: Block) -> tuple[TaskBlock, dict[int, AinodeError]]:

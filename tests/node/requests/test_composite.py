@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ainode.blocks import Block
+from ainode.blocks import Block, Lines
 from ainode.errors import DeadlineExceeded, ForecastFailed, InvalidInput
 from ainode.forecasts import ForecastRequest
 from ainode.models import recipe
-from ainode.node.requests.composite import PART_SERIES, PARTS_UNDER_WAY
+from ainode.node.pools.router import Router
+from ainode.node.requests.composite import MIN_PART_SERIES, MIN_PARTS
 from ainode.options import Option, number
 from ainode.series import Series
 from tests.support.nodes import running_node
@@ -51,7 +52,7 @@ def asking(series, model="chronos2_tiny", **options):
 
 
 async def test_a_wrapper_runs_the_model_and_the_common_options_act_on_its_answer(node, shift):
-    series = [*waves(PART_SERIES + 3), Series(np.arange(60.0).reshape(2, 30))]
+    series = [*waves(MIN_PART_SERIES + 3), Series(np.arange(60.0).reshape(2, 30))]
     plain = await node.forecast_block(asking(series, quantile=0.7))
     shifted = await node.forecast_block(asking(series, quantile=0.7, shift=100, upper_bound=150))
     np.testing.assert_allclose(shifted.values, np.minimum(plain.values + 100, 150), rtol=1e-5)
@@ -59,13 +60,13 @@ async def test_a_wrapper_runs_the_model_and_the_common_options_act_on_its_answer
 
 
 async def test_a_series_that_fails_in_a_member_fails_alone_and_is_named_once(node, shift):
-    series = [*waves(PART_SERIES + 1, 4), Series([1.0, 2.0])]
+    series = [*waves(MIN_PART_SERIES + 1, 4), Series([1.0, 2.0])]
     request = ForecastRequest(series, 2, "naive_forecaster", options={"sp": 3, "shift": 1})
     made = await node.forecast_block(replace(request, keep_going=True))
-    assert list(made.errors) == [PART_SERIES + 1]
-    assert made.errors[PART_SERIES + 1].message.startswith(f"Series {PART_SERIES + 1}: The strategy")
-    np.testing.assert_allclose(made.values[PART_SERIES, 0], series[PART_SERIES].values[1:3] + 1)
-    with pytest.raises(InvalidInput, match=f"^Series {PART_SERIES + 1}: The strategy"):
+    assert list(made.errors) == [MIN_PART_SERIES + 1]
+    assert made.errors[MIN_PART_SERIES + 1].message.startswith(f"Series {MIN_PART_SERIES + 1}: The strategy")
+    np.testing.assert_allclose(made.values[MIN_PART_SERIES, 0], series[MIN_PART_SERIES].values[1:3] + 1)
+    with pytest.raises(InvalidInput, match=f"^Series {MIN_PART_SERIES + 1}: The strategy"):
         await node.forecast(request)
 
 
@@ -83,14 +84,53 @@ async def test_the_deadline_stops_the_recipe(node, shift):
     assert (shift.num_stopped, node.metrics.value("ainode_queue_depth")) == (1, 0)
 
 
-async def test_parts_start_only_while_the_caller_reads(node, shift):
-    chunks = node.stream_blocks(asking(Block.of(waves(PART_SERIES * 6, 8)), shift=1))
-    assert len((await anext(chunks)).indices) == PART_SERIES
+async def test_parts_start_only_while_the_caller_reads(node, shift, monkeypatch):
+    monkeypatch.setattr(Router, "window", lambda *_: (3, 32))
+    chunks = node.stream_blocks(asking(Block.of(waves(MIN_PART_SERIES * 6, 8)), shift=1))
+    assert len((await anext(chunks)).indices) == MIN_PART_SERIES
     await asyncio.sleep(0.2)
     await chunks.aclose()
     # The one read replaces the parts that are done when it wakes, which may be all of them.
-    assert shift.num_parts <= 2 * PARTS_UNDER_WAY
+    assert shift.num_parts <= 2 * MIN_PARTS
     assert node.metrics.value("ainode_queue_depth") == 0
+
+
+class Repeat(recipe.Wrapper):
+    """Asks the model for each series `repeat` times, and notes the sizes of its parts and how many run at once."""
+
+    options = (Option("repeat", number()),)
+
+    def __init__(self):
+        self.sizes, self.num_running, self.most_running = [], 0, 0
+
+    async def answer(self, tasks, members):
+        self.sizes.append(len(tasks))
+        self.num_running += 1
+        self.most_running = max(self.most_running, self.num_running)
+        asked = tasks.question
+        for _ in range(int(asked.options["repeat"])):
+            made = await members.forecast(members.model, tasks.series, asked.horizon, asked.levels, members.options)
+        self.num_running -= 1
+        return made
+
+
+@pytest.mark.parametrize(
+    ("window", "options", "wanted"),
+    [
+        ((3, 8), {"repeat": 1}, (MIN_PARTS, MIN_PART_SERIES)),
+        ((6, 300), {"repeat": 1}, (6, 300)),
+        ((3, 600), {"repeat": 2}, (3, 300)),
+        ((6, 300), {"repeat": 1, "shift": 1}, (6, 300)),
+    ],
+)
+async def test_parts_follow_the_routers_window_for_their_members(node, monkeypatch, window, options, wanted):
+    repeat = Repeat()
+    monkeypatch.setattr(recipe, "wrappers", lambda: (repeat, Shift()))
+    monkeypatch.setattr(Router, "window", lambda *_: window)
+    series = Block.univariate(Lines.from_lengths(np.tile(np.arange(8.0), 2400), np.full(2400, 8)))
+    made = await node.forecast_block(asking(series, **options))
+    assert np.isfinite(made.values).all()
+    assert (repeat.most_running, max(repeat.sizes)) == wanted
 
 
 @pytest.mark.slow
