@@ -21,7 +21,8 @@ COLUMNS = {
     "cache_salt": "text or integers",
 }
 
-# The places of three fields in their FlatBuffers tables, from Message.fbs in Arrow's format.
+# Where FlatBuffers looks up Message.header, RecordBatch.buffers and RecordBatch.compression: 4 + 2 * the field's id in
+# Arrow's Message.fbs. The ids are part of the format, and never change.
 _MESSAGE_HEADER, _BATCH_BUFFERS, _BATCH_COMPRESSION = 8, 8, 10
 
 
@@ -59,7 +60,7 @@ def _count_points(array: pa.Array, settings: Settings) -> int:
     if not is_list(array.type):
         return 0
     if not is_list(array.type.value_type):
-        # An empty list counts as a point, since a column of fixed size 0 holds any number of them in no bytes.
+        # Lists of fixed size 0 take no bytes, so a tiny body could hold billions. Each list counts as at least a point.
         return int(max(len(array.values), len(array) - array.null_count))
     if (pc.max(pc.list_value_length(array)).as_py() or 0) > settings.max_variates:
         raise LimitExceeded(f"values may have {settings.max_variates} rows (ain_max_variates).", "values")
@@ -100,7 +101,11 @@ def _check_columns(schema: pa.Schema) -> None:
 
 
 def _check_expansion(body: bytes | memoryview, settings: Settings) -> None:
-    """pyarrow allocates whatever a compressed buffer claims to hold, and Python cannot cap its memory pool."""
+    """Refuse a stream whose buffers would be too large once they are decompressed, before any of them is.
+
+    pyarrow allocates whatever size a compressed buffer claims. Its Python API has neither a limit on that nor a way to
+    ask for the sizes first, so `_claimed_sizes` reads them from the metadata with the FlatBuffers runtime.
+    """
     num_bytes = 0
     for number, message in enumerate(pa.ipc.MessageReader.open_stream(pa.BufferReader(body))):
         if message.metadata.size > MIB or number > settings.max_series:
@@ -123,6 +128,7 @@ def _claimed_sizes(message: pa.ipc.Message) -> Iterator[int]:
     if not (buffers := batch.Offset(_BATCH_BUFFERS)):
         return
     is_compressed, first = batch.Offset(_BATCH_COMPRESSION), batch.Vector(buffers)
+    # Each buffer is described by two numbers of 8 bytes: its offset in the body, and its length.
     for place in range(first, first + 16 * batch.VectorLen(buffers), 16):
         start, length = (batch.Get(number_types.Uint64Flags, field) for field in (place, place + 8))
         # A compressed buffer begins with the size that it expands to.

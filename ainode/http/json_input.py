@@ -2,6 +2,11 @@
 
 msgspec holds the interpreter's lock while it runs, and the Python objects that it makes can take 30 times the size of
 their text. So the first pass only finds where each field and array lies. Those are then converted one by one.
+
+Two things are done on the raw text, because msgspec can neither stop at a size nor decode an array bit by bit. Counting
+punctuation refuses a body that would make too many objects. Cutting a long array at commas gives pieces that msgspec
+decodes, and validates, one at a time. pyarrow's JSON reader could take such an array whole, but needs three times the
+processor time and a copy of the text.
 """
 
 from __future__ import annotations
@@ -36,7 +41,7 @@ PointsOrRows = Annotated[Raw, Meta(extra_json_schema={"anyOf": [_POINTS, _ROWS]}
 
 _OPENS_WITH_LABEL = re.compile(rb'\[\s*(?:null\s*,\s*)*+["tf]')
 _OPENS_WITH_ROW = re.compile(rb"\[\s*\[")
-_COMMA = re.compile(b",")
+_COMMA = re.compile(b",")  # A memoryview has no `find`, and a pattern searches one without copying it.
 _decode_flat_array = msgspec.json.Decoder(list[float | bool | None]).decode
 _decode_array = msgspec.json.Decoder(list[float | bool | list[float | bool | None] | None]).decode
 
@@ -61,7 +66,7 @@ def decode(body: bytes | memoryview, kind: type[S], settings: Settings, strict: 
 def to_array(raw: Raw, field: str, settings: Settings) -> Floats:
     """[points] or [rows, points], with NaN for null."""
     is_long = len(raw) > LONG_ARRAY_BYTES
-    # Each row becomes a Python list. Those of a short array cost little, and the node counts them afterwards.
+    # Each row becomes a Python list, so a large array's rows are counted first. The node checks the others later.
     if len(raw) > MIB // 4 and _count(raw, "[") > 1 + settings.max_variates:
         raise LimitExceeded(f"{field} may have {settings.max_variates} rows (ain_max_variates).", field)
     try:
@@ -130,7 +135,7 @@ def _read_long_array(raw: Raw, field: str, settings: Settings) -> Floats:
 
 
 def _read_in_pieces(text: memoryview) -> Floats:
-    """A flat array, cut at commas. A cut within anything but a list of numbers leaves a piece that is not valid."""
+    """A flat array of numbers, cut at commas. A cut inside a string or a row does no harm: msgspec refuses either."""
     if text[0] != ord("["):
         raise ValueError("not an array")
     pieces, start = [], 1
@@ -155,8 +160,10 @@ def _stray_type(raw: Raw) -> str | None:
 def _check_punctuation(body: bytes | memoryview, settings: Settings) -> None:
     """Commas, braces and quotes bound what parsing can allocate. The node checks the exact counts afterwards."""
     commas, objects, quotes = (_count(body, character) for character in ',{"')
+    # The comma before a name adds no point, and every name has quotes.
     if commas - quotes > settings.max_points + MAX_FIELD_BYTES:
         raise LimitExceeded(f"A request may hold {settings.max_points} points (ain_max_points).", "series")
+    # A series is up to three objects. Its names and texts are allowed 64 quotes, on average.
     if max(objects / 4, quotes / 64) > settings.max_series + 4096:
         problem = f"The body has too many objects or names for {settings.max_series} series (ain_max_series)."
         raise LimitExceeded(problem, "series")
