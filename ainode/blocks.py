@@ -114,7 +114,8 @@ class Lines:
     def count(self, marked: Bools) -> Ints:
         """For each line, how many of its values are marked. `marked` has the shape of `values`."""
         if len(marked) > 2**16 and 2 * np.count_nonzero(marked) > len(marked):
-            return self.lengths - self.count(~marked)  # The places of the others take less memory.
+            # Listing the marked positions takes 8 bytes for each. Most are marked, so count the unmarked ones instead.
+            return self.lengths - self.count(~marked)
         places = np.flatnonzero(marked)
         return np.searchsorted(places, self.starts + self.lengths) - np.searchsorted(places, self.starts)
 
@@ -181,7 +182,7 @@ class Block(Sequence[Series]):
 
     @staticmethod
     def of_line(values: Floats, has_target_axis: bool, salts: Texts | None, id: str | None = None) -> Block:
-        """A single target. A database sends those one by one, so the small arrays are shared."""
+        """A block of one target. IoTDB asks for these one at a time, so all share the same small arrays, for speed."""
         history, ids = Lines(values, _ZERO, single(len(values))), Block.ids if id is None else Ids([id])
         return Block(history, _ZERO_ONE, _ONE, _YES if has_target_axis else _NO, None, None, ids, salts)
 
@@ -257,12 +258,12 @@ class Block(Sequence[Series]):
 
     @property
     def num_variates(self) -> Ints:
-        """Each series' targets and covariates."""
+        """How many targets and covariates each series has."""
         return self.line_offsets[1:] - self.line_offsets[:-1]
 
     @property
     def lengths(self) -> Ints:
-        """Of each series' history."""
+        """The length of each series' history."""
         return self.history.lengths[self.line_offsets[:-1]]
 
     @property
@@ -276,7 +277,7 @@ class Block(Sequence[Series]):
 
     @property
     def num_target_lines(self) -> int:
-        """The targets of all its series."""
+        """How many targets all its series have together."""
         num_lines = len(self.history.starts)
         return num_lines if num_lines == len(self.num_targets) else int(self._target_offsets[-1])
 
@@ -372,7 +373,7 @@ class Block(Sequence[Series]):
     def check(self) -> None:
         """Raise the error of the first invalid series."""
         for _, error in self.faults():
-            # A copy, since the traceback of `error` itself would lead back to it and keep the block in memory.
+            # Raising `error` itself would make a cycle through this frame, which would keep the block in memory.
             raise InvalidInput(error.message, error.field)
 
 
@@ -384,7 +385,10 @@ def _constant(values: object) -> NDArray[Any]:
 
 @lru_cache(256)
 def single(count: int) -> Ints:
-    """`[count]`, shared and read-only. A single call runs on cold caches, where making any array is dear."""
+    """The array `[count]`, shared and read-only, so that a request for one series need not make it.
+
+    The model's last step has pushed numpy's code out of the processor's caches, which makes even a tiny array slow.
+    """
     return _constant([count])
 
 

@@ -102,7 +102,7 @@ def _health(request: Request) -> HealthReply:
 
 async def _explain(request: Request, raised: Exception) -> Response:
     error = _as_error(request, raised)
-    # The node has counted the work that a disconnect cancelled.
+    # The node has already counted a request that was cancelled because its client left.
     if not isinstance(error, Cancelled):
         request.app.state.node.metrics.count_error(error)
     problem = problem_of(error)

@@ -40,7 +40,7 @@ def _check_columns(schema: pa.Schema) -> None:
 
 
 def _count_items(array: pa.Array, settings: Settings) -> int:
-    """Lists count too, since a list of fixed size 0 can hold any number of them in no bytes."""
+    """Lists count as points too: those of fixed size 0 take no bytes, so a tiny body could hold billions."""
     return max(len(array), _count_items(array.values, settings)) if is_list(array.type) else len(array)
 
 

@@ -44,7 +44,7 @@ class RequestContext:
             raise Forbidden("Another site's page needs an admin key to manage models.", "Origin")
 
     def count_answer(self, num_points: int) -> None:
-        """Count numbers that the node has handed over against its memory, until the reply made of them is sent."""
+        """Count a result of this many numbers against the node's memory limit, until the reply has been sent."""
         self.request.scope["delivery"].count(8 * num_points)
 
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ainode.node.node import Node
 
 SMALL_BYTES = 64 * 1024
-"""A reply up to this size is left to the connection's write buffer, which takes no more once it holds as much."""
+"""A reply up to this size is neither counted nor timed. It fits the connection's write buffer, which is bounded."""
 PIECE_BYTES = 1024 * 1024
 MIN_BYTES_PER_S = 100 * 1024
 """A reader may keep its reply waiting for `ain_request_timeout_s`, and beyond that must keep up this speed."""
@@ -27,7 +27,7 @@ class Delivery:
         self._patience_s = node.settings.request_timeout_s
 
     def count(self, num_bytes: int) -> None:
-        """The reply holds at least this much memory until it has been sent."""
+        """Count this much memory for the reply until it has been sent, unless more is counted already."""
         if num_bytes > max(self._num_counted, SMALL_BYTES):
             self._node.count_unsent(self.client, num_bytes - self._num_counted)
             self._num_counted = num_bytes
@@ -49,7 +49,7 @@ class Delivery:
             await self._send_in_time(b"", more_body=False)
 
     async def _send_in_time(self, piece: bytes | memoryview, more_body: bool) -> None:
-        """The server holds each piece back until the reader has taken most of the one before."""
+        """Sending waits until the client has read most of the previous piece. One that is too slow is disconnected."""
         loop = asyncio.get_running_loop()
         cutoff = loop.time() + self._patience_s
         timer = loop.call_at(cutoff, self._scope["state"]["transport"].abort)
@@ -78,5 +78,5 @@ class Deliveries:
 
 
 def _brings_work(scope: Scope) -> bool:
-    """Health checks, listings and the loading of models would hide how long forecasts take."""
+    """Whether the request is timed. Health checks, listings and model loads would distort the forecasts' latency."""
     return scope["method"] == "POST" and "endpoint" in scope and not scope["path"].startswith("/v1/models")

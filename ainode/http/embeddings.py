@@ -24,7 +24,7 @@ from ainode.http.series_input import at_position, check_count, check_id
 from ainode.series import Floats
 
 MAX_SERIES_BYTES = 32 * MIB
-"""Of JSON for one series. It is decoded in one piece, during which the node answers nobody else."""
+"""The most JSON that one series may take. Decoding it holds the interpreter's lock, which stalls the event loop."""
 ARRAYS = ("vectors", "centre", "spread", "missing", "seed")
 
 router = APIRouter(prefix="/v1", tags=["Embeddings"])
@@ -97,7 +97,7 @@ async def forecast_embeddings(context: Admitted) -> Response:
 
 
 def _rows(made: EmbeddingBlock, one_type: bool) -> Iterator[dict[str, Any]]:
-    """An Arrow column has `one_type`, so there a lone target gets a target axis if any other series has one."""
+    """`one_type` is for Arrow, whose cells in a column must be alike: if any series has a target axis, all get one."""
     add_axis = one_type and made.use != "series" and made.series.has_target_axis.any()
     for index, each in enumerate(made.each()):
         arrays = {name: getattr(each, name) for name in ARRAYS} if made.use == "input" else {"embedding": each}

@@ -27,11 +27,11 @@ ARROW = "application/vnd.apache.arrow.stream"
 EVENTS = "text/event-stream"
 
 SMALL_BYTES = 64 * 1024
-"""Up to this, converting on the loop is quicker than handing over to a thread."""
+"""A body up to this size is converted on the event loop, which is quicker than handing it to a thread."""
 SMALL_POINTS = 8192
 
 _converters = ThreadPoolExecutor(2, "http-convert")
-"""Only two, because each competes with the event loop for the interpreter's lock."""
+"""There are only two threads, because each competes with the event loop for the interpreter's lock."""
 
 
 async def off_loop(function: Callable[..., T], *arguments: Any) -> T:
@@ -163,7 +163,7 @@ class _LargeReply(StreamingResponse):
         try:
             await super().__call__(scope, receive, send)
         finally:
-            # If the reader has gone, its answer would otherwise stay in memory until the next garbage collection.
+            # If the client has left, closing the generator frees the result now, not at the next garbage collection.
             with suppress(ValueError):  # At shutdown, a thread may still be making a piece.
                 self._pieces.close()
 

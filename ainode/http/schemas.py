@@ -36,7 +36,7 @@ class SeriesBody(Body, kw_only=True):
     cache_salt: str = ""
 
     def __post_init__(self) -> None:
-        """Does nothing, but calling it lets other threads run between the series of a large body."""
+        """Empty on purpose. msgspec calls it for each series, and any Python call lets other threads take a turn."""
 
 
 class ManySeriesBody(Body, kw_only=True):

@@ -46,8 +46,8 @@ def at_position(position: int) -> Iterator[None]:
 def from_json(written: list[SeriesBody], settings: Settings, keep_going: bool = False) -> Sequence[Series]:
     check_count(len(written), settings)
     if len(written) > FEW_SERIES:
-        # If a series is not valid, reading them one by one says which and why. That is also the way for a request
-        # with categorical covariates, or too many different ones to treat them as columns.
+        # If a series is not valid, reading them one by one says which and why. A request is also read that way
+        # if it has categorical covariates, or too many different covariates to treat them as columns.
         with suppress(InvalidInput, LimitExceeded):
             return _as_block(written, settings)
     return one_by_one(written, settings, keep_going)

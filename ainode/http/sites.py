@@ -29,7 +29,7 @@ def is_from_other_site(headers: dict[bytes, bytes]) -> bool:
 
 
 class SiteCheck:
-    """Middleware. Where a key is needed, it is the key that keeps pages out: they do not know it."""
+    """Middleware that checks requests which get in without a key. Other sites' pages know no key to send."""
 
     def __init__(self, app: ASGIApp, settings: Settings, access: Access, metrics: Metrics) -> None:
         self._app, self._access, self._metrics = app, access, metrics
@@ -60,7 +60,7 @@ class SiteCheck:
         return Forbidden(f"Pages from {quoted(origin)} may not use this node. See ain_http_allowed_origins.", "Origin")
 
     def _is_own_host(self, host: str) -> bool:
-        """An IP address always is, since no DNS answer can change what it means."""
+        """Whether `Host` names this node. Any IP address passes, since DNS rebinding works only with a name."""
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
         if not name or name in self._hosts or "*" in self._hosts or name.endswith(".localhost"):
             return True

@@ -65,7 +65,7 @@ def _once_each(answer: Answer, series: Block) -> Answer:
     places, point, counts = np.unique(answer["idxs"], return_inverse=True, return_counts=True)
 
     def merged(line: Floats) -> Floats:
-        # Measured from one of the forecasts, so that equal ones keep their exact value.
+        # Averaging the differences from one of the forecasts avoids any rounding when they are all equal.
         one = np.empty(len(places))
         one[point] = line
         return one + np.bincount(point, line - one[point]) / counts

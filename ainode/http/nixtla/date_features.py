@@ -24,7 +24,8 @@ from ainode.series import Floats
 NUM_COMPARED = 1000
 """The most points of the history, and of the horizon, that are looked at."""
 MANY_FLAGS = 5
-"""A country's holidays are a flag each. So many in a row are suspect even if their future, all 0, fits any column."""
+"""The SDK adds a 0/1 column for each holiday. This many in a row are taken for holidays even if their futures are all
+0, which would fit any other column too."""
 CALENDAR_FIELDS = (
     *("year", "quarter", "month", "day", "dayofyear", "weekday", "days_in_month"),
     *("hour", "minute", "second", "microsecond"),
@@ -62,14 +63,14 @@ def rows_known_ahead(
 
 
 def _count(histories: Sequence[Floats], futures: Sequence[Floats], calendar: Sequence[Floats]) -> int:
-    """Once one future is a date feature that belongs to a later row, all futures after it are date features too."""
+    """How many futures are date features. They come last, starting at the first one that continues a later row."""
     shift = len(histories) - len(futures)
 
     def continues(row: int, place: int) -> bool:
         return _is_in(np.append(histories[row], futures[place]), calendar)
 
     def may_be_chance(place: int) -> bool:
-        """A flag that never changes equals the hour of daily data, or the month of a January."""
+        """A constant 0 or 1 can match the calendar by chance: the hour of daily data is 0, and January is 1."""
         return _is_constant_flag(histories[place + shift]) and bool(np.isin(futures[place], histories[place]).all())
 
     misplaced = [
@@ -107,7 +108,7 @@ def _looks_misplaced(
         if _is_flag(moved):
             misfit = not _is_flag(paired) and (is_new or count >= MANY_FLAGS)
         elif _is_in(later, calendar):
-            return False  # It would have been recognised, so this is not its future.
+            return False  # `later` is a calendar field, and `_count` would have recognised its true future.
         elif _ticks_like_a_clock(moved):
             misfit = not _ticks_like_a_clock(np.append(paired, future))
         elif np.abs(moved).max() <= 1:

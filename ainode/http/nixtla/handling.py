@@ -27,7 +27,7 @@ Answer = dict[str, Any]
 
 MODEL_HEADER = "Ainode-Model"
 TEMPORARY = "temporary-"
-"""Begins the id of a model that is tuned for one request."""
+"""The prefix of the id of a model that is tuned for one request."""
 RANKS = (8, 16, 32, 48, 64)
 """The adapter's rank for each `finetune_depth`."""
 RETRIED_STATUSES = (408, 409, 429, 502, 503, 504)

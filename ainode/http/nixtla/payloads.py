@@ -13,7 +13,7 @@ MAX_LEVEL = 99.999999
 
 Percentage = Annotated[int, Meta(ge=0, lt=100)] | Annotated[float, Meta(ge=0, le=MAX_LEVEL)]
 """A whole number stays one, because the SDK names its columns after the level as we spell it."""
-Rows = list[Annotated[int, Meta(ge=0)]]
+RowNumbers = list[Annotated[int, Meta(ge=0)]]
 
 
 class SeriesPayload(Body, kw_only=True):
@@ -85,7 +85,7 @@ class ForecastPayload(PredictionPayload, kw_only=True):
 class CrossValidationPayload(ForecastPayload, kw_only=True):
     n_windows: Count = 1
     step_size: Count | None = None
-    hist_exog: Rows | None = None
+    hist_exog: RowNumbers | None = None
     refit: bool = True
     full_history: bool = False
     """The second request of `add_history`. Its `h`, `n_windows` and `step_size` are only placeholders."""
@@ -100,5 +100,5 @@ class OnlineAnomaliesPayload(AnomaliesPayload, kw_only=True):
     detection_size: Count
     threshold_method: Literal["univariate", "multivariate"] = "univariate"
     step_size: Count | None = None
-    hist_exog: Rows | None = None
+    hist_exog: RowNumbers | None = None
     refit: bool = False

@@ -26,7 +26,7 @@ from ainode.http.nixtla.payloads import (
     ForecastPayload,
     Payload,
     PredictionPayload,
-    Rows,
+    RowNumbers,
     SeriesPayload,
 )
 from ainode.options import Parser, boolean, integer, parsed
@@ -46,7 +46,7 @@ class Received(Generic[P]):
     freq: str | None
     """None if the series are numbered by integers."""
     digest: bytes
-    """Of the body, so that a retry can be recognised. It is empty unless the request tunes a model."""
+    """A hash of the body, so that a retry can be recognised. It is empty unless the request tunes a model."""
 
 
 async def receive(context: RequestContext, kind: type[P]) -> Received[P]:
@@ -59,7 +59,7 @@ def _parse(kind: type[P], settings: Settings, body: memoryview) -> Received[P]:
     # The series' text points into the body. Removing it lets the body be freed while the forecast runs.
     columns, payload.series = payload.series, SeriesPayload(y=NULL, sizes=NULL)
     targets = _targets(columns, settings)
-    # Only a plain forecast has futures.
+    # Only /v2/forecast takes X_future. Cross-validation's payload is a subclass, hence the second test.
     horizon = payload.h if isinstance(payload, ForecastPayload) and kind is ForecastPayload else 0
     exogenous = _Exogenous(columns, len(targets.values), len(targets) * horizon, settings)
     known = _known_rows(payload, columns, targets, exogenous)
@@ -86,7 +86,7 @@ class _Exogenous:
     def __init__(self, columns: SeriesPayload, num_past: int, num_future: int, settings: Settings) -> None:
         check_size("series.categorical_exog", columns.categorical_exog)
         try:
-            self.categorical = set(msgspec.json.decode(columns.categorical_exog, type=Rows | None) or ())
+            self.categorical = set(msgspec.json.decode(columns.categorical_exog, type=RowNumbers | None) or ())
         except msgspec.ValidationError:
             raise InvalidInput("series.categorical_exog must list rows of X.", "series.categorical_exog") from None
         self.past = self._rows(columns.X, "series.X", num_past, settings)

@@ -29,13 +29,13 @@ MAX_REFITS = 20
 
 
 def with_short_context(inquiry: Inquiry) -> Inquiry:
-    """As in our own search for anomalies, because a window every few points costs too much with a long one."""
+    """Default to the short context of /v1/anomalies. With a window every few points, a long context costs too much."""
     options = {"context_length": max(DEFAULT_CONTEXT, inquiry.able.min_context), **inquiry.request.options}
     return replace(inquiry, request=replace(inquiry.request, options=options))
 
 
 def whole_history(inquiry: Inquiry) -> Cutoffs:
-    """The windows of our own search for anomalies."""
+    """Windows that cover each series after its warm-up, as in /v1/anomalies."""
     request = inquiry.request
     cutoffs = cutoffs_after_warmup(
         Block.of(request.series), request.horizon, None, inquiry.able.min_context, Failures()
@@ -115,7 +115,7 @@ class PastForecasts:
 
 
 def _before(series: Block, points: Ints) -> Block:
-    """A copy of each series' first `points`, which holds nothing that was worked out from later ones."""
+    """A copy of each series' first `points`. Categories are encoded afresh, so that no later value leaks in."""
     history = Cutoffs(series, 1, points, np.ones_like(points), 1).windows(int(points.max()), ()).packed()
     if series.categories is not None:
         ends = zip(series.categories, history.history.lengths, strict=True)

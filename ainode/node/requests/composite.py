@@ -89,7 +89,7 @@ class CompositeCall(Call):
         super().expire_in(seconds, restart)
 
     async def resolve(self, entry: Entry) -> ServedModel:
-        """A member's first use may download. Unless the caller set the deadline, the clock starts again after that."""
+        """A member may need a download first. That time counts against the deadline only if the caller set one."""
         if self.request.timeout_s:
             return await self._composer.resolver.resolve(entry)
         if self._timer:
