@@ -11,11 +11,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from ainode.engine.resources import IDLE_S
@@ -47,9 +48,9 @@ SETTINGS = {"threads": 1, "statistical_workers": 1, "result_cache_mib": 1, "pref
 class Soak:
     def __init__(self, server, cases, seed, max_seconds, block_size):
         self.server, self.cases, self.seed, self.block_size = server, cases, seed, block_size
-        self.num_checked, self.slowest = 0, (0.0, "")
+        self.num_checked, self.seconds = 0, defaultdict(list)
         self.node, self.deadline = psutil.Process(server.pid), time.monotonic() + max_seconds
-        self.done, self.faults, self.lock = Counter(), [], threading.Condition()
+        self.faults, self.lock = [], threading.Condition()
         self.under_way, self.hit = set(), set()
 
     def run(self, numbers, kills=()):
@@ -80,8 +81,7 @@ class Soak:
                         (fault.args[0], f"request {number}, {action} on {caller.model}: {fault.args[1]}")
                     )
                 with self.lock:
-                    self.done[action] += 1
-                    self.slowest = max(self.slowest, (time.monotonic() - start, f"{action} on {caller.model}"))
+                    self.seconds[action].append(time.monotonic() - start)
                     self.num_checked, caller.num_checked = self.num_checked + caller.num_checked, 0
                     self.under_way.remove(number)
                     self.lock.notify_all()
@@ -166,20 +166,22 @@ def main():
 
     problems = [f"{kind}: {details}" for kind, details in soak.faults[:20]]
     problems += [f"{name} grew after warm-up" for name in warm if has_grown(name, warm[name], end[name])]
-    if soak.done.total() < given.requests or soak.num_checked < given.series:
+    num_done = sum(map(len, soak.seconds.values()))
+    if num_done < given.requests or soak.num_checked < given.series:
         problems.append("the run stopped early")
     if restarts != len(kills):
         problems.append(f"{len(kills)} pools were to be killed, and {restarts:.0f} were replaced")
     if "Traceback" in log:
         problems.append(f"the node logged an exception:\n{log[log.index('Traceback') :][:3000]}")
     counts = Counter(kind for kind, _ in soak.faults)
-    print(f"{soak.done.total()} requests in {time.monotonic() - start:.0f} s, {restarts:.0f} pools killed and replaced")
-    print(", ".join(f"{count} {action}" for action, count in soak.done.most_common()))
+    print(f"{num_done} requests in {time.monotonic() - start:.0f} s, {restarts:.0f} pools killed and replaced")
     print(
         f"{soak.num_checked} series checked:",
         ", ".join(f"{counts[kind]} {kind}" for kind in ("lost", "doubled", "wrong")),
     )
-    print(f"The slowest request took {soak.slowest[0]:.1f} s: {soak.slowest[1]}")
+    print(f"\n{'':12}{'requests':>10}{'median s':>10}{'p99 s':>10}{'slowest s':>10}")
+    for action, seconds in sorted(soak.seconds.items()):
+        print(f"{action:12}{len(seconds):10}", *(f"{each:9.2f}" for each in np.percentile(seconds, [50, 99, 100])))
     print(f"\n{'':12}{'after warm-up':>14}{'at the end':>12}")
     for name in warm:
         print(f"{name:12}{warm[name]:14}{end[name]:12}")
