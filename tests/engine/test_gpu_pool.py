@@ -15,7 +15,7 @@ from ainode.engine.loader import Loader
 from ainode.engine.pool import RequestPool
 from ainode.engine.runner import Runner
 from ainode.kernels.cuda import network
-from ainode.kernels.cuda.retries import Retries
+from ainode.kernels.cuda.retries import CaptureRetries
 from ainode.models import open_adapter, open_checkpoint
 from ainode.models.task import TaskBlock, make_question, make_task
 from ainode.series import Series
@@ -84,7 +84,7 @@ def test_the_thread_that_loads_a_model_captures_on_the_pools_own_gpu(gpu, pool):
 
 
 def test_an_idle_pool_captures_the_graphs_that_failed_at_the_load(gpu, pool, monkeypatch):
-    monkeypatch.setattr(Retries.capture, "__defaults__", (0.0,))
+    monkeypatch.setattr(CaptureRetries.capture, "__defaults__", (0.0,))
     gpu.recorder.failing = True
     pool(m.Load("m", open_checkpoint(TINY["timer_tiny"])), m.Loaded)
     gpu.recorder.failing = False

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from ainode.kernels.cuda.retries import Retries
+from ainode.kernels.cuda.retries import CaptureRetries
 from ainode.kernels.kernels import Rowwise
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ class GraphedRows(Rowwise):
     LADDER = (2, 8, 16, 32, 64, 128)
     """Numbers of rows. With more, launching the kernels costs little beside their work."""
 
-    def __init__(self, function: Callable[..., Tensor], capture: Capture, retries: Retries) -> None:
+    def __init__(self, function: Callable[..., Tensor], capture: Capture, retries: CaptureRetries) -> None:
         super().__init__(function)
         self._capture, self._retries = capture, retries
         self._examples: dict[object, Sequence[Tensor]] = {}

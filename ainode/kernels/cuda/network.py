@@ -17,7 +17,7 @@ from ainode.blocks import Ints
 from ainode.kernels.attention import AttentionSpec, GroupAttention
 from ainode.kernels.cuda.attention import Extent, FusedAttention, Varlen, attention_inputs, padded
 from ainode.kernels.cuda.graphs import Capture, Graph, GraphedRows, try_capture
-from ainode.kernels.cuda.retries import Retries
+from ainode.kernels.cuda.retries import CaptureRetries
 from ainode.kernels.kernels import Kernels, Network, PackedNetwork, Rowwise
 from ainode.kernels.slab import NO_SLOT, Slab
 from ainode.kernels.spans import Groups, Spans
@@ -59,7 +59,7 @@ class Step(NamedTuple):
 class GpuKernels(Kernels):
     varlen: Varlen
     make_capture: Callable[[], Capture]
-    retries: Retries = field(default_factory=Retries)
+    retries: CaptureRetries = field(default_factory=CaptureRetries)
 
     def packed(
         self,

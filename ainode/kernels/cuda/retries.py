@@ -25,7 +25,7 @@ class _Wait(NamedTuple):
     since: float
 
 
-class Retries:
+class CaptureRetries:
     def __init__(self) -> None:
         self._waits: WeakKeyDictionary[Ladder, _Wait] = WeakKeyDictionary()
         """It is weak, so that an unloaded model is freed."""
