@@ -7,9 +7,10 @@ from ainode.config import Settings
 from ainode.node.catalogue.catalogue import Catalogue
 from benchmarks.serving import DEFAULTS
 from benchmarks.workloads import ONE_CALL, fresh_series
-from tests.support.iotdb import CONFIG_NODE, Cluster, eventually
+from tests.support.iotdb import CONFIG_NODE, Cluster
 from tests.support.nodes import NO_CACHES
 from tests.support.server import Server
+from tests.support.waiting import eventually
 
 NUM_SERIES = 100
 

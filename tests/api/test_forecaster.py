@@ -3,7 +3,6 @@
 import asyncio
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,6 +20,7 @@ from ainode.forecasts import join_chunks
 from ainode.tables import Layout
 from tests.support.nodes import NO_CACHES, direct, make_home
 from tests.support.paths import TIMER_TINY
+from tests.support.waiting import eventually
 
 CHRONOS, TIMER = "chronos2_tiny", "timer_tiny"
 RANDOM = np.random.default_rng(0)
@@ -56,15 +56,8 @@ def forecaster(request, embedded, server):
         yield client
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def wait_for_cancellation(metric, before):
-    wait_until(lambda: metric("ainode_errors_total", code="cancelled") == before + 1)
+    eventually(lambda: metric("ainode_errors_total", code="cancelled") == before + 1)
     assert metric("ainode_queue_depth") == 0
 
 
@@ -176,7 +169,7 @@ def test_ctrl_c_cancels_the_work_and_leaves_the_forecaster_usable(forecaster, ca
     before, main = forecaster.metric("ainode_errors_total", code="cancelled"), threading.get_ident()
 
     def press():
-        wait_until(lambda: forecaster.metric("ainode_queue_depth"))
+        eventually(lambda: forecaster.metric("ainode_queue_depth"))
         signal.pthread_kill(main, signal.SIGINT)
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -257,7 +250,7 @@ async def test_the_async_form_gathers_streams_and_cancels(forecaster):
         break
     await asyncio.to_thread(wait_for_cancellation, forecaster.metric, before)
     task = asyncio.create_task(asking.forecast(**long_job()))
-    await asyncio.to_thread(wait_until, lambda: forecaster.metric("ainode_queue_depth"))
+    await asyncio.to_thread(eventually, lambda: forecaster.metric("ainode_queue_depth"))
     task.cancel()
     await asyncio.to_thread(wait_for_cancellation, forecaster.metric, before + 1)
 
@@ -265,12 +258,12 @@ async def test_the_async_form_gathers_streams_and_cancels(forecaster):
 async def test_closing_fails_the_calls_under_way_and_later_ones(server):
     async with AsyncForecaster(server.url) as client:
         task = asyncio.create_task(client.forecast(**long_job()))
-        await asyncio.to_thread(wait_until, lambda: server.metric("ainode_queue_depth"))
+        await asyncio.to_thread(eventually, lambda: server.metric("ainode_queue_depth"))
     for call in (task, client.models(), anext(client.stream(WAVES, 3))):
         with pytest.raises(Unavailable):
             await call
     await client.close()
-    await asyncio.to_thread(wait_until, lambda: not server.metric("ainode_queue_depth"))
+    await asyncio.to_thread(eventually, lambda: not server.metric("ainode_queue_depth"))
 
 
 def test_a_callback_that_would_deadlock_is_refused(forecaster):

@@ -9,8 +9,9 @@ from ainode import AinodeError, ForecastRequest, Series
 from ainode.api.remote import RemoteNode
 from ainode.errors import DeadlineExceeded, Forbidden, InvalidInput, Unauthorized, Unavailable
 from ainode.forecasts import Chunk, join_chunks
-from tests.support.http import serving, until, wave
+from tests.support.http import serving, wave
 from tests.support.paths import TIMER_TINY
+from tests.support.waiting import until
 
 ENDLESS = ForecastRequest([Series(wave(200, n)) for n in range(100)], 10_000, "timer_tiny")
 

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 from ainode.cli import app
 from ainode.config import Settings
 from ainode.node.node import Node
-from tests.support.http import serving, until
+from tests.support.http import serving
+from tests.support.waiting import until
 
 
 def check(port, **variables):

@@ -11,9 +11,9 @@ import pytest
 from ainode.config import MIB
 from ainode.http.exchange import ARROW
 from tests.support.http import to_arrow
-from tests.support.iotdb import eventually
 from tests.support.nodes import NO_CACHES, make_home
 from tests.support.server import Server
+from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.slow,

@@ -4,7 +4,6 @@ import json
 import resource
 import signal
 import socket
-import time
 from contextlib import ExitStack
 
 import httpx
@@ -15,6 +14,7 @@ import pytest
 from tests.support.http import post_head, question, wave
 from tests.support.nodes import make_home
 from tests.support.server import Server
+from tests.support.waiting import eventually
 from tests.support.wire import Client
 
 slow = pytest.mark.slow
@@ -30,13 +30,6 @@ def refusal(server):
     assert server.launch().process.wait(120) == 1
     assert "Traceback" not in server.log()
     return server.log().splitlines()[-1]
-
-
-def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_both_ports_are_on_loopback_and_give_the_same_forecast(server):
@@ -61,7 +54,7 @@ def test_a_second_node_with_a_system_folder_of_its_own_is_refused_the_homes_log(
 def test_of_two_nodes_that_start_together_on_one_home_one_serves(tmp_path):
     both = [Server(tmp_path).launch() for _ in range(2)]
     try:
-        wait_until(lambda: all(each.process.poll() or "serves Thrift" in each.log() for each in both))
+        eventually(lambda: all(each.process.poll() or "serves Thrift" in each.log() for each in both))
         (winner,), (loser,) = ([each for each in both if each.process.poll() == status] for status in (None, 1))
         assert "Another node is already running" in loser.log()
         assert int((tmp_path / "data/ainode/system/ainode.pid").read_text()) == winner.pid
@@ -88,7 +81,7 @@ def test_a_bad_flag_names_its_setting(tmp_path):
 def test_sigterm_refuses_new_requests_and_lets_running_ones_finish(tmp_path):
     with Server(make_home(tmp_path), drain_timeout_s=120) as server, long_stream(server, 30) as response:
         server.process.terminate()
-        wait_until(lambda: "Stopping" in server.log())
+        eventually(lambda: "Stopping" in server.log())
         with httpx.Client(base_url=server.url) as client:
             assert client.get("/health/ready").status_code == 503
             assert client.get("/health").json() | {"reason": ""} == {"alive": True, "ready": False, "reason": ""}
@@ -110,7 +103,7 @@ def test_a_drain_that_is_cut_short_ends_requests_with_an_error(tmp_path, drain_t
         stalled.sendall(post_head(100))
         server.process.terminate()
         if second_signal:
-            wait_until(lambda: "Stopping" in server.log())
+            eventually(lambda: "Stopping" in server.log())
             server.process.send_signal(signal.SIGINT)
         last_event = response.read().split(b"\n\n")[-2]
         assert last_event.startswith(b'event: error\ndata: {"code":"unavailable"')
@@ -124,7 +117,7 @@ def test_after_sigkill_no_child_is_left_and_the_next_start_works(tmp_path):
         children = psutil.Process(first.pid).children(recursive=True)
         assert children
         first.stop(signal.SIGKILL)
-        wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in children), 10)
+        eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in children), 10)
     with Server(tmp_path, http_port=first.http_port, rpc_port=first.thrift_port) as second:
         assert httpx.post(f"{second.url}/v1/forecast", json=question(), timeout=120).is_success
 

@@ -1,7 +1,8 @@
 import jsonschema
 import pytest
 
-from tests.support.http import failure, question, serving, until
+from tests.support.http import failure, question, serving
+from tests.support.waiting import until
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import pytest
 
 from ainode.config import MIB
 from ainode.http import delivery
-from tests.support.http import ARROW, connect, failure, post, serving, until
+from tests.support.http import ARROW, connect, failure, post, serving
 from tests.support.stage import stage  # noqa: F401
+from tests.support.waiting import until
 
 LEVELS = [number / 100 for number in range(1, 100)]
 ANSWER_BYTES = 8 * 2 * 10_000 * 100

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from ainode.errors import AinodeError
-from tests.support.http import until
 from tests.support.paths import ROOT
+from tests.support.waiting import until
 
 PAGES = {name: (ROOT / f"docs/{name}.md").read_text() for name in ("http", "nixtla", "operations")}
 EXAMPLES = re.findall(r"^```(sh|python)\n(.*?)^```", "".join(PAGES.values()), re.DOTALL | re.MULTILINE)

@@ -5,8 +5,9 @@ import pytest
 
 from ainode import ForecastRequest, Series
 from ainode.tables import backtest_series, detect_anomalies_series
-from tests.support.http import connect, failure, post, question, serving, until, wave
+from tests.support.http import connect, failure, post, question, serving, wave
 from tests.support.nodes import direct, running_node
+from tests.support.waiting import until
 
 ENDLESS = question(model="timer_tiny", horizon=10_000, series=[{"values": wave(200, n).tolist()} for n in range(100)])
 

@@ -8,7 +8,8 @@ import trustme
 from ainode.api.remote import RemoteNode
 from ainode.errors import InvalidSetting, Unavailable
 from ainode.http import connection
-from tests.support.http import connect, failure, post, post_head, question, read_reply, serving, until
+from tests.support.http import connect, failure, post, post_head, question, read_reply, serving
+from tests.support.waiting import until
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 

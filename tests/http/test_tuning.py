@@ -12,8 +12,9 @@ from ainode.http import json_input, series_input
 from ainode.http.tuning import TuningBody
 from ainode.tables import Layout
 from ainode.tuning import TuningRequest
-from tests.support.http import failure, serving, until
+from tests.support.http import failure, serving
 from tests.support.tuning import sine, sines
+from tests.support.waiting import until
 
 JOBS = "/v1/tuning/jobs"
 ENDLESS = {

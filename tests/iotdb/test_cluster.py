@@ -25,11 +25,11 @@ from tests.support.iotdb import (
     WAVE,
     Cluster,
     assert_direct,
-    eventually,
 )
 from tests.support.nodes import NO_CACHES, TINY
 from tests.support.server import Server
 from tests.support.statistical import DETECTORS
+from tests.support.waiting import eventually
 
 # The first start may have to fetch the jars.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

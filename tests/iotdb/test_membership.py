@@ -18,7 +18,7 @@ import ainode
 from ainode.config import Settings
 from ainode.iotdb import membership
 from ainode.iotdb.membership import Membership
-from tests.support.iotdb import eventually
+from tests.support.waiting import eventually
 from tests.support.wire import Client, sized
 
 PORT = 12345

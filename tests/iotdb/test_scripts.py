@@ -9,8 +9,8 @@ from importlib.util import module_from_spec, spec_from_loader
 
 import pytest
 
-from tests.support.iotdb import eventually
 from tests.support.paths import ROOT
+from tests.support.waiting import eventually
 from tests.support.wire import Client
 
 

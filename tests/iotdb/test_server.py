@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from ainode.config import MIB
 from ainode.errors import InvalidSetting, Unavailable
-from tests.support.iotdb import eventually
+from tests.support.waiting import eventually
 from tests.support.wire import OK, Client, Long, ThriftError, frame, read_block, sized, write_block
 
 HEARTBEAT = frame("getAIHeartbeat", {1: Long(1), 2: False})

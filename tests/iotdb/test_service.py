@@ -15,9 +15,10 @@ from ainode.iotdb.generated.ainode import TForecastReq, TForecastResp
 from ainode.iotdb.tsblock import read_block as read_any_block
 from ainode.node.node import Health
 from tests.support import statistical
-from tests.support.iotdb import NEURAL, NO_DEVICE, NOT_REGISTERED, STOCK_TYPES, WAVE, assert_direct, eventually
+from tests.support.iotdb import NEURAL, NO_DEVICE, NOT_REGISTERED, STOCK_TYPES, WAVE, assert_direct
 from tests.support.paths import TIMER_TINY
 from tests.support.sensors import faulty
+from tests.support.waiting import eventually
 from tests.support.wire import Client, Long, Map, StatusError, ThriftError, read_block, write_block
 
 SERIES = WAVE[:256]

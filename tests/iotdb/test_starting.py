@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from ainode.iotdb import IoTDBFrontEnd
-from tests.support.stage import stage, until  # noqa: F401
+from tests.support.stage import stage  # noqa: F401
+from tests.support.waiting import until
 from tests.support.wire import Client
 
 

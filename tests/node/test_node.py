@@ -17,7 +17,8 @@ from ainode.models.timer_xl import PUBLISHED
 from ainode.node.catalogue.catalogue import Catalogue
 from ainode.series import Series
 from tests.support.nodes import TINY, direct, running_node
-from tests.support.stage import ROUND, ask, counting, points, settle, until
+from tests.support.stage import ROUND, ask, counting, points, settle
+from tests.support.waiting import until
 
 
 def wave(length, phase=0.0):

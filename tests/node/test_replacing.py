@@ -8,7 +8,8 @@ import pytest
 
 from ainode.node.catalogue.catalogue import Catalogue
 from tests.support.puppet import ROUND
-from tests.support.stage import ask, counting, points, until
+from tests.support.stage import ask, counting, points
+from tests.support.waiting import until
 
 
 def replaced_files(node):

@@ -1,18 +1,16 @@
 """A node opens all that the release left in a home."""
 
 import json
-import time
 
 import pytest
 
 from ainode.errors import LimitExceeded
 from tests.released.support import HERE, NODE_ID, TINY, WAVE
+from tests.support.waiting import eventually
 
 
 def test_it_rejoins_its_cluster_under_its_id(upgraded, config_node):
-    deadline = time.monotonic() + 60
-    while not config_node.calls and time.monotonic() < deadline:
-        time.sleep(0.02)
+    eventually(lambda: config_node.calls)
     assert config_node.calls == [("restartAINode", "releasedCluster", NODE_ID)]
     assert f"ainode_id={NODE_ID}" in (upgraded.home / "data/ainode/system/system.properties").read_text().splitlines()
 

@@ -93,9 +93,3 @@ async def read_reply(reader):
     headers = dict(line.split(": ", 1) for line in lines)
     content = await reader.readexactly(int(headers["content-length"]))
     return httpx.Response(int(status.split()[1]), headers=headers, content=content)
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
@@ -54,15 +53,6 @@ def assert_direct(result, model, values, horizon, truncated=False, **options):
         expected = statistical.forecast(model, values, horizon, **options)
     assert np.shape(result) == expected.shape
     np.testing.assert_allclose(result, expected, atol=1e-3 * np.nanstd(values) + truncated, rtol=0)
-
-
-def eventually(condition, timeout_s=60):
-    """The condition's first true value."""
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
-        time.sleep(0.02)
-    return result
 
 
 class Result(NamedTuple):

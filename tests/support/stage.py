@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +18,7 @@ from ainode.node.pools.link import ChildProcess
 from ainode.series import Series
 from tests.support.nodes import NO_CACHES
 from tests.support.puppet import ROUND
+from tests.support.waiting import until
 
 
 def install_puppets(folder):
@@ -43,13 +43,6 @@ def counting(last, horizon=ROUND):
 
 def points(forecasts):
     return [value for each in forecasts for value in each.forecast.tolist()]
-
-
-async def until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not condition():
-        assert time.monotonic() < deadline, "it never came to pass"
-        await asyncio.sleep(0.005)
 
 
 async def settle():

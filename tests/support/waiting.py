@@ -15,7 +15,7 @@ def eventually(condition, timeout_s=60):
     return result
 
 
-async def until(condition, timeout_s=60):
+async def until(condition, timeout_s=120):
     """As `eventually`, but the event loop goes on meanwhile."""
     deadline = time.monotonic() + timeout_s
     while not condition():

@@ -23,8 +23,9 @@ from typer.testing import CliRunner
 from ainode.cli import app
 from ainode.cli.files import Shared
 from ainode.http.files.query import option_names
-from tests.support.http import connect, failure, post_head, serving, until
+from tests.support.http import connect, failure, post_head, serving
 from tests.support.paths import ROOT
+from tests.support.waiting import until
 
 SALES, HIRES, PUMPS, ORDERS = (ROOT / f"examples/{name}.csv" for name in ("sales", "hires", "pumps", "orders"))
 TINY = "model=chronos2_tiny"

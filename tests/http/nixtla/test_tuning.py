@@ -13,11 +13,11 @@ from ainode.errors import Unavailable
 from ainode.forecasts import ForecastRequest
 from ainode.http.nixtla import retries
 from ainode.series import Series
-from tests.support.http import until
 from tests.support.lora import write_adapter
 from tests.support.nixtla import LENGTHS, MODEL, PLAIN, WHOLE, close, own, split
 from tests.support.nodes import direct
 from tests.support.paths import CHRONOS2_TINY
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from playwright.async_api import expect
 
-from tests.support.http import question, serving, until
+from tests.support.http import question, serving
 from tests.support.paths import ROOT
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 

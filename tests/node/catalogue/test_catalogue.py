@@ -10,8 +10,9 @@ from ainode.config import Settings
 from ainode.errors import BuiltinModel, InvalidModel, ModelExists, UnknownModel
 from ainode.node.catalogue.catalogue import Catalogue
 from tests.support.paths import SUNDIAL_TINY, TIMER_TINY
-from tests.support.stage import ask, stage, until  # noqa: F401
+from tests.support.stage import ask, stage  # noqa: F401
 from tests.support.statistical import DETECTORS, FORECASTERS
+from tests.support.waiting import until
 
 OWN_CODE = {"model_type": "custom_mantis", "pipeline_cls": "own.Pipeline", "auto_map": {"AutoConfig": "own.Config"}}
 

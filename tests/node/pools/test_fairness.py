@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from ainode.errors import DeadlineExceeded
-from tests.support.stage import ask, counting, points, until
+from tests.support.stage import ask, counting, points
+from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)

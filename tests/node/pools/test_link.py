@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.stage import until
+from tests.support.waiting import until
 
 NODE = """
 import asyncio, sys

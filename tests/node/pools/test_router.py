@@ -5,7 +5,8 @@ import signal
 import pytest
 
 from ainode.errors import InvalidInput, InvalidModel, OutOfMemory, Unavailable
-from tests.support.stage import ask, counting, points, until
+from tests.support.stage import ask, counting, points
+from tests.support.waiting import until
 
 
 async def test_a_request_goes_to_the_least_loaded_pool_that_holds_the_model(stage):

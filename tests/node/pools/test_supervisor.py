@@ -13,7 +13,8 @@ import pytest
 
 from ainode.errors import DeadlineExceeded, ForecastFailed, InvalidModel, OutOfMemory, Unavailable
 from ainode.node.pools.link import ChildProcess
-from tests.support.stage import ROUND, ask, counting, points, until
+from tests.support.stage import ROUND, ask, counting, points
+from tests.support.waiting import until
 
 
 def send_signal(pool, number=signal.SIGKILL):

@@ -29,6 +29,7 @@ from tests.support.native import load_on
 from tests.support.nodes import TINY, direct, make_home, running_node
 from tests.support.ray_cluster import LoopbackCluster
 from tests.support.server import Server
+from tests.support.waiting import until
 from tests.support.wire import Client
 
 pytestmark = pytest.mark.slow
@@ -105,12 +106,6 @@ def submitted(cluster, monkeypatch):
 
     monkeypatch.setattr(RayLink, "send", counting)
     return counts
-
-
-async def until(condition):
-    async with asyncio.timeout(120):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def request(count=1, horizon=24, model=MODEL, length=200, timeout_s=200):

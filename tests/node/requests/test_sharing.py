@@ -11,7 +11,8 @@ from ainode.forecasts import ForecastRequest
 from ainode.series import Series
 from tests.support.http import serving
 from tests.support.nodes import direct, running_node
-from tests.support.stage import ROUND, ask, counting, points, settle, until
+from tests.support.stage import ROUND, ask, counting, points, settle
+from tests.support.waiting import until
 
 
 def lookups(node, cache):

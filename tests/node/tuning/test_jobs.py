@@ -25,9 +25,9 @@ from ainode.node.tuning import process
 from ainode.node.tuning.jobs import TuningJobs
 from ainode.node.tuning.models import TunedModels
 from ainode.tuning import TuningRequest
-from tests.support.http import until
 from tests.support.nodes import make_home
 from tests.support.tuning import assignment_for, sines
+from tests.support.waiting import until
 
 ENDLESS = TuningRequest(sines(), 8, "tuned", "timer_tiny", steps=10_000)
 
