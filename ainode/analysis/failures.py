@@ -147,7 +147,7 @@ class _IdOrPosition:
 
 def _reason(error: AinodeError, series: Block, position: int) -> str:
     """The message, with the series' name unless it has one. A table without ids calls its one series "The series"."""
-    if names_series(error) or error.message.startswith("The series "):
+    if names_series(error) or (len(series) == 1 and error.message.startswith("The series ")):
         return error.message
     return about_series(error, _IdOrPosition(series.ids)[position]).message
 
