@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from ainode.engine.loader import Loader, Resident
 from ainode.engine.runner import Outcome, Runner
 from ainode.engine.scheduler import Plan, Scheduler
 from ainode.errors import AinodeError
+
+if TYPE_CHECKING:
+    from ainode.kernels import Kernels
 
 log = logging.getLogger(__name__)
 
@@ -104,13 +107,15 @@ class RequestPool:
                         self._finish_running()  # Its replies should not wait for the pause that follows.
                     with self._loader.turn_to_step():
                         self._step()
-                    if not self._loads and (work := kernels.idle_work()) and self._is_idle():
-                        work()
+                    self._use_idle_time(kernels)
                 else:
                     fits.submit(self._step).result()
 
-    def _is_idle(self) -> bool:
-        return not (self._scheduler or self._running) and self._inbox.empty()
+    def _use_idle_time(self, kernels: Kernels) -> None:
+        """`work` refers to a model, so it must not be a variable of `run`, which would keep an unloaded one alive."""
+        is_idle = not (self._scheduler or self._running or self._loads)
+        while is_idle and (work := kernels.idle_work()) and self._inbox.empty():
+            work()
 
     def _drain(self) -> bool:
         """Take in all that has arrived, waiting only if there is nothing to step."""

@@ -1,7 +1,9 @@
 """A pool that is told to use the second GPU. It runs the GPU's code on the CPU, and torch's CUDA calls are mocked."""
 
+import gc
 import queue
 import threading
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -14,8 +16,7 @@ from ainode.engine.budget import Profile, state_bytes_of
 from ainode.engine.loader import Loader
 from ainode.engine.pool import RequestPool
 from ainode.engine.runner import Runner
-from ainode.kernels.cuda import network
-from ainode.kernels.cuda.retries import CaptureRetries
+from ainode.kernels.cuda import network, retries
 from ainode.models import open_adapter, open_checkpoint
 from ainode.models.task import TaskBlock, make_question, make_task
 from ainode.series import Series
@@ -83,13 +84,17 @@ def test_the_thread_that_loads_a_model_captures_on_the_pools_own_gpu(gpu, pool):
     assert gpu.captured_on == ["cuda:1", "cuda:1"]
 
 
-def test_an_idle_pool_captures_the_graphs_that_failed_at_the_load(gpu, pool, monkeypatch):
-    monkeypatch.setattr(CaptureRetries.capture, "__defaults__", (0.0,))
+def test_an_idle_pool_captures_the_graphs_that_failed_at_the_load_and_still_frees_the_model(gpu, pool, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT_S", 0.0)
     gpu.recorder.failing = True
     pool(m.Load("m", open_checkpoint(TINY["timer_tiny"])), m.Loaded)
     gpu.recorder.failing = False
     pool(job(0, "m"), m.StepDone)
     eventually(lambda: len(gpu.recorder.captured_rows) == 2)
+    slab = weakref.ref(gpu.slabs.pop())
+    pool(m.Unload("m"), m.Unloaded)
+    gc.collect()
+    assert slab() is None
 
 
 @pytest.mark.parametrize("name", ["timer_tiny", "chronos2_tiny"])

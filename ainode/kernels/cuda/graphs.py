@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import product
 from weakref import WeakValueDictionary
 
 import torch
@@ -118,25 +118,23 @@ class GraphedRows(Rowwise):
     def __init__(self, function: Callable[..., Tensor], capture: Capture, retries: CaptureRetries) -> None:
         super().__init__(function)
         self._capture, self._retries = capture, retries
-        self._examples: dict[object, Sequence[Tensor]] = {}
         self._graphs: dict[tuple[object, int], Graph] = {}
+        self.missing: deque[tuple[Sequence[Tensor], int]] = deque()
 
     def warm_up(self, *example: Tensor) -> None:
-        self._examples[_kind_of_row(example)] = example
-        self._retries.capture(self)
+        kind = _kind_of_row(example)
+        self.missing.extend((example, size) for size in reversed(self.LADDER) if (kind, size) not in self._graphs)
+        self._retries.capture_all(self)
 
     @torch.inference_mode()
-    def capture_missing(self) -> bool:
-        random = torch.Generator().manual_seed(0)
-        for size, (kind, example) in product(reversed(self.LADDER), self._examples.items()):
-            if (kind, size) in self._graphs:
-                continue
-            first, second = (
-                [torch.randn(size, *each.shape[1:], generator=random).to(each) for each in example] for _ in range(2)
-            )
-            if graph := try_capture(f"{size} rows", self._function, first, second, self._capture):
-                self._graphs[kind, size] = graph
-        return len(self._graphs) == len(self.LADDER) * len(self._examples)
+    def capture(self, rung: tuple[Sequence[Tensor], int]) -> bool:
+        (example, size), random = rung, torch.Generator().manual_seed(0)
+        first, second = (
+            [torch.randn(size, *each.shape[1:], generator=random).to(each) for each in example] for _ in range(2)
+        )
+        if graph := try_capture(f"{size} rows", self._function, first, second, self._capture):
+            self._graphs[_kind_of_row(example), size] = graph
+        return graph is not None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         num_rows, kind = len(inputs[0]), _kind_of_row(inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -89,6 +90,7 @@ class GpuNetwork(PackedNetwork):
         variants = sorted(product({False, slab.token_bytes > 0}, {False, grouped}))
         self._rungs = [_rung(size, has_state, has_groups) for size in LADDER for has_state, has_groups in variants]
         self._graphs: dict[tuple[Extent, ...], Graph] = {}
+        self.missing: deque[tuple[Extent, ...]] = deque()
         self._captured_state = slab.tensor
         """The graphs hold its address, so they cannot be used while the slab has outgrown it."""
 
@@ -97,25 +99,26 @@ class GpuNetwork(PackedNetwork):
         reserved_bytes = super().warm_up(max(state_bytes, (slab.num_used + _NUM_SAMPLE_SLOTS) * slab.token_bytes))
         if slab.tensor is not self._captured_state:
             self._graphs, self._captured_state = {}, slab.tensor
-        self._retries.capture(self)
+        self.missing = deque(rung for rung in reversed(self._rungs) if rung not in self._graphs)
+        self._retries.capture_all(self)
         return reserved_bytes
 
     @torch.inference_mode()
-    def capture_missing(self) -> bool:
-        slab, count = self.slab, _NUM_SAMPLE_SLOTS if self.slab.token_bytes else 0
+    def capture(self, rung: tuple[Extent, ...]) -> bool:
+        slab = self.slab
         slab.trim()
-        if slab.tensor is not self._captured_state or slab.num_used + count > slab.capacity:
+        if slab.tensor is not self._captured_state:
             return False
-        slots = slab.allocate(count)
-        try:
-            if count:
+        if rung[0].num_past is None:
+            self._capture_rung(rung, None)
+        elif slab.num_used + _NUM_SAMPLE_SLOTS <= slab.capacity:
+            slots = slab.allocate(_NUM_SAMPLE_SLOTS)
+            try:
                 slab.tensor[:, self._kernels.tensor(slots)] = 1.0
-            for rung in reversed(self._rungs):
-                if rung not in self._graphs:
-                    self._capture_rung(rung, None if rung[0].num_past is None else slots)
-        finally:
-            slab.release(slots)
-        return len(self._graphs) == len(self._rungs)
+                self._capture_rung(rung, slots)
+            finally:
+                slab.release(slots)
+        return rung in self._graphs
 
     @torch.inference_mode()
     def __call__(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,8 +17,11 @@ FIRST_WAIT_S, LONGEST_WAIT_S = 10.0, 3600.0
 
 
 class Ladder(Protocol):
-    def capture_missing(self) -> bool:
-        """Whether it now has all of its graphs."""
+    missing: deque[Any]
+    """The rungs that have no graph, in the order in which to capture them."""
+
+    def capture(self, rung: Any) -> bool:
+        """Whether the rung has a graph now."""
 
 
 class _Wait(NamedTuple):
@@ -30,17 +34,29 @@ class CaptureRetries:
         self._waits: WeakKeyDictionary[Ladder, _Wait] = WeakKeyDictionary()
         """It is weak, so that an unloaded model is freed."""
 
-    def capture(self, ladder: Ladder, wait_s: float = FIRST_WAIT_S) -> None:
-        """Capture the ladder's graphs now. If some are still missing, another try is due after `wait_s`."""
-        with suppress(torch.OutOfMemoryError):
-            if ladder.capture_missing():
-                self._waits.pop(ladder, None)
-                return
-        self._waits[ladder] = _Wait(wait_s, time.monotonic())
+    def capture_all(self, ladder: Ladder) -> None:
+        """Try each missing rung now. Those that fail are due again later."""
+        for _ in range(len(ladder.missing)):
+            _capture_next(ladder)
+        self._waits[ladder] = _Wait(FIRST_WAIT_S, time.monotonic())
 
     def due(self) -> Callable[[], None] | None:
-        """The next try for a ladder whose wait is over."""
+        """The next try, if one is due. It is for a single graph, so a request that arrives meanwhile waits little."""
         for ladder, wait in self._waits.items():
-            if time.monotonic() - wait.since >= wait.seconds:
-                return partial(self.capture, ladder, min(2 * wait.seconds, LONGEST_WAIT_S))
+            if ladder.missing and time.monotonic() - wait.since >= wait.seconds:
+                return partial(self._retry, ladder, wait)
         return None
+
+    def _retry(self, ladder: Ladder, wait: _Wait) -> None:
+        if not _capture_next(ladder):
+            self._waits[ladder] = _Wait(min(2 * wait.seconds, LONGEST_WAIT_S), time.monotonic())
+
+
+def _capture_next(ladder: Ladder) -> bool:
+    """A rung that fails goes to the back, so that it does not keep the others from being tried."""
+    with suppress(torch.OutOfMemoryError):
+        if ladder.capture(ladder.missing[0]):
+            ladder.missing.popleft()
+            return True
+    ladder.missing.rotate(-1)
+    return False

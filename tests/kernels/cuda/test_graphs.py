@@ -79,8 +79,9 @@ def test_graphs_that_failed_at_the_load_serve_after_a_later_try(recorder, clock)
     assert (recorder.num_replays, kernels.idle_work()) == (0, None)
 
     clock.return_value = retries.FIRST_WAIT_S
-    for work in iter(kernels.idle_work, None):
+    for num_graphs, work in enumerate(iter(kernels.idle_work, None), 1):
         work()
+        assert len(recorder.captured_rows) == num_graphs
     before = recorder.num_replays
     call()
     assert (recorder.num_replays, slab.num_used) == (before + 2, 0)
@@ -109,7 +110,7 @@ def test_a_later_try_leaves_the_state_of_running_series_alone(recorder, clock):
     with torch.inference_mode():
         tensor[:, held] = 7
     more = slab.allocate(10)
-    for clock.return_value, num_graphs in (100, 1), (200, 3):  # The network's two wait until the slab has room.
+    for clock.return_value, num_graphs in (100, 1), (200, 3):  # The network's wait until the slab has room.
         for work in iter(kernels.idle_work, None):
             work()
         assert len(recorder.captured_rows) == num_graphs
