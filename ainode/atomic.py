@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 @contextmanager
-def atomic_write(path: Path, scratch: Path | None = None, *, durable: bool = True) -> Iterator[Path]:
+def atomic_write(path: Path, scratch: Path | None = None, *, disposable: bool = False) -> Iterator[Path]:
     """Give a draft to write to, which replaces `path` when the block ends, or is removed if the block fails.
 
     The draft has the suffix of `path`, for libraries that choose a format by it. A symbolic link is followed, and an
@@ -21,31 +21,32 @@ def atomic_write(path: Path, scratch: Path | None = None, *, durable: bool = Tru
     The draft lies beside the file, or in `scratch`: a folder on the same file system that the caller clears of what a
     killed process has left.
 
-    Without `durable`, nothing waits for the disk, so a power failure may leave a damaged file. That suits a cache.
+    A `disposable` file is a cache's. It is never written in place, since readers may have it mapped. Nothing waits for
+    the disk, so a power failure may damage it.
     """
     target = Path(os.path.realpath(path))
     try:
         old = path.stat()
     except FileNotFoundError:
         old = None
-    if old and not _can_replace(target, old):
+    if old and not disposable and not _can_replace(target, old):
         yield path
         return
     draft = (scratch or target.parent) / f".draft-{os.urandom(6).hex()}{path.suffix}"
     draft.touch(0o600 if old else 0o666, exist_ok=False)
     try:
         yield draft
-        if durable:
+        if not disposable:
             sync(draft)
         if old:
             with suppress(OSError):  # Only root may give a file to another user.
                 os.chown(draft, old.st_uid, old.st_gid)
             with suppress(OSError):  # Some file systems, such as FAT, have no permissions.
                 draft.chmod(stat.S_IMODE(old.st_mode))
-        _move(draft, target)
+        (os.replace if disposable else _move)(draft, target)
     finally:
         draft.unlink(missing_ok=True)
-    if durable:
+    if not disposable:
         with suppress(OSError):  # The file is in place, and not every file system can sync a folder.
             sync(target.parent)
 

@@ -20,13 +20,19 @@ def write(path, text="new"):
         draft.write_text(text)
 
 
-@pytest.mark.parametrize(("durable", "num_syncs"), [(True, 2), (False, 0)])
-def test_only_a_durable_write_waits_for_the_disk(file, monkeypatch, durable, num_syncs):
+@pytest.mark.parametrize(("disposable", "num_syncs"), [(False, 2), (True, 0)])
+def test_a_disposable_file_does_not_wait_for_the_disk(file, monkeypatch, disposable, num_syncs):
     synced = []
     monkeypatch.setattr(os, "fsync", synced.append)
-    with atomic_write(file, durable=durable) as draft:
+    with atomic_write(file, disposable=disposable) as draft:
         draft.write_text("new")
     assert (file.read_text(), len(synced)) == ("new", num_syncs)
+
+
+def test_a_disposable_file_is_never_written_in_place(file, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with atomic_write(file, disposable=True) as draft:
+        assert draft != file
 
 
 def test_the_old_contents_stay_until_the_block_ends(file):

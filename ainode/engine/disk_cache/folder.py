@@ -90,7 +90,7 @@ class CacheFolder:
         self._shrink_to(self.max_bytes - num_bytes)
         if shutil.disk_usage(self.path).free < 2 * num_bytes:  # Leave room for a database on the same disk.
             raise OSError(errno.ENOSPC, "the disk is nearly full")
-        with atomic_write(file, durable=False) as draft:
+        with atomic_write(file, disposable=True) as draft:
             yield draft
         self._shrink_to(self.max_bytes)  # Another process may have written meanwhile.
 
