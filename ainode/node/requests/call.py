@@ -43,6 +43,8 @@ class Call:
     tasks: TaskBlock
     names_series = True
     """Whether an error says which series it is about. A member of a composite call leaves that to the composite."""
+    num_whole = 0
+    """For a member of a composite call, the series of the whole request, by which its jobs are sized."""
     _model: ServedModel
     _unstarted: Ints
 
@@ -141,7 +143,7 @@ class Call:
     def _start_jobs(self) -> None:
         if self.ended.done() or not len(self._unstarted):
             return
-        max_jobs, job_size = self._router.window(self._model, len(self.tasks))
+        max_jobs, job_size = self._router.window(self._model, max(len(self.tasks), self.num_whole))
         for _ in range(max_jobs - len(self._waiting)):
             if not len(self._unstarted):
                 break

@@ -203,7 +203,7 @@ class CallMembers:
         request = replace(self._call.request, series=unnamed, model=model, options=asked, keep_going=True)
         tasks, refused = await in_thread(_checked, info, question, unnamed)
         call = self._composer.call(recipe, request, asked, self._call.members.discard)
-        call.names_series = False
+        call.names_series, call.num_whole = False, len(self._call.outermost.tasks)
         if isinstance(call, CompositeCall):
             call.outermost = self._call.outermost
         self._call.members.add(call)
@@ -221,7 +221,7 @@ class CallMembers:
         if isinstance(call, CompositeCall):
             self._windows[model] = call.window
         else:
-            self._windows[model] = self._composer.router.window(served, len(self._call.outermost.tasks))
+            self._windows[model] = self._composer.router.window(served, call.num_whole)
         return made
 
 

@@ -133,6 +133,13 @@ async def test_parts_follow_the_routers_window_for_their_members(node, monkeypat
     assert (repeat.most_running, max(repeat.sizes)) == wanted
 
 
+async def test_a_members_jobs_are_sized_by_the_whole_request_and_not_by_one_part(node, shift, monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(Router, "window", lambda _, model, num_series: sizes.add(num_series) or (3, 64))
+    await node.forecast_block(asking(Block.of(waves(300, 8)), shift=1))
+    assert sizes == {300}
+
+
 @pytest.mark.slow
 async def test_an_admitted_request_finishes_on_a_node_that_is_full_and_draining(tmp_path, shift):
     async with running_node(tmp_path, max_queued_requests=1) as node:
