@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Codes = NDArray[np.float64]
 
+_HUGE, _HUGE_UNIT = 1e280, 2.0**64
+"""A target with values beyond this is summed in a larger unit, or its sum could overflow. That rounds nothing."""
+
 
 def encode(
     targets: NDArray[np.float64], past: Codes, future: Codes, known: Codes | None = None
@@ -32,8 +35,11 @@ def encode(
     else:
         observed = np.isfinite(targets[0])
         values, where = targets[0][observed], past_slots[observed]
+        unit = _HUGE_UNIT if (abs(values) > _HUGE).any() else 1.0
+        values /= unit
         mean = values.mean() if len(values) else 0.0
-        numbers = mean + np.bincount(where, values - mean, unseen + 1) / (1 + np.bincount(where, None, unseen + 1))
+        shifts = np.bincount(where, values - mean, unseen + 1) / (1 + np.bincount(where, None, unseen + 1))
+        numbers = (mean + shifts) * unit
     return numbers[past_slots], numbers[slots(future)]
 
 
@@ -59,9 +65,11 @@ def encode_many(
 
     observed = np.isfinite(target) & ~several[owners[: len(target)]]
     values, where = target[observed], past_slots[observed]
+    units = np.where(np.bincount(series[where], abs(values) > _HUGE, len(several)), _HUGE_UNIT, 1.0)[series]
+    values /= units[where]
     means = _means(values, np.bincount(series[where], None, len(several)))[series]
     shifts = np.bincount(where, values - means[where], len(keys)) / (1 + np.bincount(where, None, len(keys)))
-    return codes[slots], np.where(several[series], places, means + shifts)[slots]
+    return codes[slots], np.where(several[series], places, (means + shifts) * units)[slots]
 
 
 def _means(values: NDArray[np.float64], counts: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -42,7 +42,7 @@ def read_block(body: bytes | memoryview, settings: Settings, keep_going: bool = 
         doubtful |= ahead & ((before & _is_text(past_lists[name])) != _is_text(future_lists[name]))
     if errors := _errors(table, doubtful, keep_going):
         block = with_placeholders(block, errors)
-    elif max(len(body), table.get_total_buffer_size()) > 16 * block.num_points:
+    if max(len(body), table.get_total_buffer_size()) > 16 * block.num_points:
         # The node counts a request by its points, so the block must not keep much more than those in memory.
         block = block.packed()
     lines = lines_named(block, {name for name, lists in past_lists.items() if is_labels(lists.type)})

@@ -9,10 +9,13 @@ import numpy as np
 
 from ainode.analysis.slices import slices
 from ainode.blocks import Block, Ints, Lines, ranges
-from ainode.categories import encode_many
+from ainode.categories import Codes, encode, encode_many
 
 SLICE_LABELS = 2**15
-"""So many labels are encoded at a time, so that the temporary arrays fit in the processor's cache."""
+"""So many labels are encoded at a time, so that the temporary arrays fit in the processor's cache.
+
+A longer line is encoded on its own, which takes less memory.
+"""
 
 
 def lines_named(block: Block, names: Set[str]) -> Ints:
@@ -32,6 +35,10 @@ def encoded(block: Block, lines: Ints) -> Block:
         return block
     history, future, categories = block.history, block.future, np.full(len(block.history), None)
     assert future is not None
+    is_long = history.lengths[lines] > SLICE_LABELS
+    for line in lines[is_long].tolist():
+        categories[line] = _encode_line(block, line)
+    lines = lines[~is_long]
     for part in slices(history.lengths[lines] + future.lengths[lines], SLICE_LABELS):
         chosen = lines[part]
         series = block.line_offsets.searchsorted(chosen, "right") - 1
@@ -44,6 +51,18 @@ def encoded(block: Block, lines: Ints) -> Block:
         by_line = Lines.from_lengths(codes, history.lengths[chosen])
         categories[chosen] = np.fromiter(map(by_line.__getitem__, range(len(chosen))), object, len(chosen))
     return replace(block, categories=categories)
+
+
+def _encode_line(block: Block, line: int) -> Codes:
+    """The same for one line. Gives the codes of its past."""
+    assert block.future is not None
+    series = int(block.line_offsets.searchsorted(line, "right")) - 1
+    first, past, ahead = block.line_offsets[series], block.history[line], block.future[line]
+    distinct = np.union1d(past, ahead)
+    codes = [np.where(np.isnan(labels), np.nan, distinct.searchsorted(labels)) for labels in (past, ahead)]
+    targets = block.history.take(slice(first, first + block.num_targets[series])).matrix()
+    past[:], ahead[:] = encode(targets, *codes)
+    return codes[0]
 
 
 def _places(lines: Lines, chosen: Ints) -> Ints:

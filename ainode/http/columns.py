@@ -50,7 +50,7 @@ def with_covariates(targets: Block, past: Mapping[str, Covariate], future: Mappi
 
 
 def with_placeholders(block: Block, errors: Mapping[int, InvalidInput]) -> Block:
-    """A packed copy in which the series at these positions only keep their place and id, as `UnusableSeries` do."""
+    """A copy in which the series at these positions only keep their place and id, as `UnusableSeries` do."""
     unusable, reasons = np.zeros(len(block), bool), np.full(len(block), None)
     unusable[list(errors)], reasons[list(errors)] = True, list(errors.values())
     padded = replace(
@@ -65,7 +65,7 @@ def with_placeholders(block: Block, errors: Mapping[int, InvalidInput]) -> Block
     )
     num_lines = np.where(unusable, 1, block.num_variates)
     first_lines = np.where(unusable, len(block.history), block.line_offsets[:-1])
-    kept = padded.with_lines(ranges(first_lines, num_lines), offsets_of(num_lines)).packed()
+    kept = padded.with_lines(ranges(first_lines, num_lines), offsets_of(num_lines))
     return kept if kept.has_covariates else replace(kept, future=None, names=None)
 
 

@@ -241,13 +241,22 @@ def as_analysed(read, on_error):
 @pytest.mark.parametrize("on_error", ["fail", "skip"])
 @pytest.mark.parametrize("fault_rate", [0, 0.05, 0.4])
 def test_categories_and_invalid_rows_make_a_block_that_equals_the_rows(monkeypatch, fault_rate, on_error):
-    monkeypatch.setattr(categorical, "SLICE_LABELS", 1000)
     random = np.random.default_rng(0)
-    for _ in range(20):
+    for slice_labels in [1000, 100] * 10:  # The longest lines are beyond the second.
+        monkeypatch.setattr(categorical, "SLICE_LABELS", slice_labels)
         table = mixed_table(random, fault_rate)
         wanted = as_analysed(partial(read_rows, table), on_error)
         assert as_analysed(partial(read_block, to_arrow(table), SETTINGS), on_error) == wanted
         assert type(read_block(to_arrow(table), SETTINGS, keep_going=True)) is Block
+
+
+def test_categories_beside_a_target_whose_sum_overflows_keep_their_means():
+    units, values = [1e308, 1e-300], np.array([1, 1.5, 1.2, 1])
+    rows = [{"values": unit * values, "past_covariates": {"kind": list("abab")}} for unit in units]
+    table = pa.Table.from_pylist(rows)
+    for read in read_block(to_arrow(table), SETTINGS), read_rows(table, keep_going=False):
+        numbers = Block.of(read).history.matrix()[1::2] / np.array(units)[:, None]
+        np.testing.assert_allclose(numbers, [[1.125, 1.225, 1.125, 1.225]] * 2)
 
 
 def test_only_an_invalid_row_is_read_as_a_series(monkeypatch):
