@@ -1,5 +1,6 @@
 // y = activation(W norm(x) + bias) + residual, with the product in integers. Each row is scaled and summed on its own,
 // so its result is the same, bit for bit, in any batch and on any number of threads.
+#include "processor.h"
 #include "tiles.h"
 
 // A band of tiles stays in the second-level cache while the panels stream past it.
@@ -15,18 +16,6 @@ typedef struct {
     int64_t share;    // How many of their bytes fall to each tile of each panel.
     char *quantised;  // For each tile: its stripes and then, unless they are 8-bit, its rows' scales.
 } Call;
-
-// 12-bit weights are those of a model that is too large for the last-level cache, and a single call reads them once. They
-// would only push out the node's code, and a database's data. AMD's processors let a prefetch bypass that cache at no
-// cost, whereas on Intel's it also bypasses the second level, which can slow the stream.
-static int is_amd;
-#ifdef __x86_64__
-#include <cpuid.h>
-__attribute__((constructor)) static void find_maker(void) {
-    unsigned highest, maker[3];
-    is_amd = __get_cpuid(0, &highest, &maker[0], &maker[2], &maker[1]) && !memcmp(maker, "AuthenticAMD", sizeof maker);
-}
-#endif
 
 static void quantise_rows(const void *argument, int64_t task, void *scratch) {
     const Call *call = argument;
@@ -102,6 +91,9 @@ static void multiply(const void *argument, int64_t task, void *scratch) {
         } else if (tiles > 1) {
             WITH_ROWS(height, tile16, 12, KEPT, x, end, w, scratch, ahead, later, tile)
         } else if (LANES == 8 && is_amd) {
+            // 12-bit weights are those of a model that is too large for the last-level cache, and a single call reads them once.
+            // They would only push out the node's code, and a database's data. AMD's processors let a prefetch bypass that cache
+            // at no cost, whereas on Intel's it also bypasses the second level, which can slow the stream.
             WITH_ROWS(height, tile16, 12, PASSED, x, end, w, NULL, ahead, later, tile)
         } else {
             WITH_ROWS(height, tile16, 12, READ, x, end, w, NULL, ahead, later, tile)

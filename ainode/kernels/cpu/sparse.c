@@ -2,6 +2,7 @@
 // read. The product is in 16-bit integers, and each row is scaled and summed on its own.
 #include "dot.h"
 #include "linear.h"
+#include "processor.h"
 
 // A line holds one input's weights for all columns of a panel.
 enum { VECTORS = 8, WIDTH = VECTORS * LANES, LINE_BYTES = WIDTH * sizeof(int16_t), ROWS_PER_TASK = 2, SCAN_AHEAD = 512 };
@@ -77,17 +78,29 @@ static void list_pairs(const void *argument, int64_t task, void *scratch) {
     }
 }
 
-// Adds a row's pairs to its totals until one begins at `end` or later, and returns that one. With `streams`, it
-// prefetches from `ahead` on, and otherwise the lines of its own later pairs.
-INLINE const Pair *add_pairs(const int streams, const Pair *pair, uint32_t end, const char *weights, Ints *totals,
+// What is prefetched: the lines of a row's own later pairs, or the whole panel at an even pace. STREAM has no branches,
+// and so asks for most lines several times. The first Zen processors stall on a line that is already on its way.
+enum { OWN_LINES, STREAM, STREAM_ONCE };
+
+INLINE void prefetch_for(const int way, const Pair *pair, const char *weights, const char **ahead, int64_t pace) {
+    if (way == STREAM_ONCE) {
+        uintptr_t line = ((uintptr_t)*ahead + CACHE_LINE - 1) & -CACHE_LINE;
+        ROLLED for (*ahead += PREFETCHES * pace; line < (uintptr_t)*ahead; line += CACHE_LINE) __builtin_prefetch((void *)line, 0, 2);
+        return;
+    }
+    UNROLL for (int i = 0; i < PREFETCHES; i++) {
+        __builtin_prefetch(way == STREAM ? *ahead : weights + pair[AHEAD].offsets[i % 2] + i / 2 * CACHE_LINE, 0, 2);
+        if (way == STREAM) *ahead += pace;
+    }
+}
+
+// Adds a row's pairs to its totals until one begins at `end` or later, and returns that one.
+INLINE const Pair *add_pairs(const int way, const Pair *pair, uint32_t end, const char *weights, Ints *totals,
                              const char **ahead, int64_t pace) {
     Ints sums[VECTORS];
     UNROLL for (int i = 0; i < VECTORS; i++) sums[i] = totals[i];
     for (; pair->offsets[0] < end; pair++) {
-        UNROLL for (int i = 0; i < PREFETCHES; i++) {
-            __builtin_prefetch(streams ? *ahead : weights + pair[AHEAD].offsets[i % 2] + i / 2 * CACHE_LINE, 0, 2);
-            if (streams) *ahead += pace;
-        }
+        prefetch_for(way, pair, weights, ahead, pace);
         const Ints *a = (const Ints *)(weights + pair->offsets[0]), *b = (const Ints *)(weights + pair->offsets[1]);
         UNROLL for (int i = 0; i < VECTORS / 2; i++)
             step16(&sums[2 * i], &sums[2 * i + 1], zip_low(a[i], b[i]), zip_high(a[i], b[i]), (const char *)pair->values);
@@ -116,7 +129,9 @@ static void multiply(const void *argument, int64_t task, void *scratch) {
     const int64_t pace = !band && 2 * num_pairs >= map->inputs ? ceil_div(map->panel_bytes, PREFETCHES * num_pairs) : 0;
     for (int64_t k = 0; k < map->inputs; k += chunk)
         for (int64_t r = 0, end = min(k + chunk, map->inputs) * LINE_BYTES; r < rows; r++)
-            next[r] = pace ? add_pairs(1, next[r], end, weights, totals[r], &ahead, pace) : add_pairs(0, next[r], end, weights, totals[r], NULL, 0);
+            if (!pace) next[r] = add_pairs(OWN_LINES, next[r], end, weights, totals[r], NULL, 0);
+            else if (LANES == 8 && is_early_zen) next[r] = add_pairs(STREAM_ONCE, next[r], end, weights, totals[r], &ahead, pace);
+            else next[r] = add_pairs(STREAM, next[r], end, weights, totals[r], &ahead, pace);
 
     for (int64_t r = 0; r < rows; r++)
         UNROLL for (int i = 0; i < VECTORS; i++) {
