@@ -92,7 +92,8 @@ def read_times(column: pd.Series, layout: Layout) -> pd.Index:
         times: pd.Index = pd.Index(column)
         return times
     if is_number(column):
-        numbers = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
+        fits_int64 = pd.api.types.is_integer_dtype(column) and not (column > 2**63 - 1).any()
+        numbers = column.to_numpy(np.int64 if fits_int64 else np.float64)
         if not np.isfinite(numbers).all():
             raise where(int(np.isinf(numbers).argmax())).error("the time is infinite.", "time")
         return from_numbers(pd.Index(numbers), name, layout)

@@ -78,7 +78,7 @@ def _labels(stamps: pd.DatetimeIndex, period: Frequency) -> pd.DatetimeIndex:
     if not period.counts_days:
         wall = stamps.tz_localize(None).to_numpy("M8[us]").view(np.int64)
         if period.step <= DAY // 24:  # The hour that comes twice when the clocks go back is two periods.
-            return stamps - pd.to_timedelta(wall % period.step, "us")
+            return stamps - pd.to_timedelta(wall % period.step, "us").as_unit("us")
         starts = (wall - wall % period.step).view("M8[us]")
     else:
         ticks, sign = period.ticks(local_days(stamps)), 1 if period.closing else -1

@@ -1,13 +1,19 @@
 import random
 
+import numpy as np
+import pandas as pd
 import pytest
 
+from ainode.errors import InvalidInput
+from ainode.tables.layout import Layout
+from ainode.tables.panel import Panel
 from tests.support.table_fuzzing import FLAGS, check_table, damaged
 from tests.tables.test_shapes import SHAPES
 
 FOUND = [
     ("2023\t364\t1\n1e999\t365\t2\n2024\t001\t3\n", ""),
     ("2023,12,30,1e999,1\n2023,12,31,1e999,2\n2024,1,1,1e999,3\n2024,1,2,1e999,4\n", ""),
+    ("2021;02;0001-01-01;24:00\n", "--freq D --aggregate sum"),
 ]
 """Files and flags that broke a rule when `benchmarks/fuzz_tables.py` tried them."""
 
@@ -16,6 +22,12 @@ FOUND = [
 def test_what_the_fuzzer_found_is_read_or_refused(tmp_path, text, flags):
     (tmp_path / "table").write_text(text, encoding="utf-8")
     check_table(tmp_path / "table", flags)
+
+
+@pytest.mark.parametrize("times", [np.array([1, 2, 1e30]), np.array([1, 2, 2**63], np.uint64)])
+def test_a_time_too_large_to_count_is_refused(times):
+    with pytest.raises(InvalidInput, match="is too large"):
+        Panel(pd.DataFrame({"time": times, "y": [1, 2, 3]}), Layout(time="time"))
 
 
 def test_damaged_tables_are_read_or_refused(tmp_path):

@@ -137,7 +137,7 @@ def joined(values: Mapping[str, Floats], dates: pd.DatetimeIndex | None = None) 
     part = {unit: np.where(valid, numbers, 1).astype(np.int64) for unit, numbers in values.items()}
     clock = part.get("hour", 0) + (60 * part.get("minute", 0) + part.get("second", 0)) * SECOND
     if dates is not None:
-        return pd.DatetimeIndex((dates + pd.to_timedelta(clock, unit="us")).where(valid))
+        return pd.DatetimeIndex((dates + pd.to_timedelta(clock, unit="us").as_unit("us")).where(valid))
     years = (part["year"] - 1970).astype("M8[Y]")
     if "week" in part:
         fourth = years.astype("M8[D]").view(np.int64) + 3  # January 4 is always in ISO week 1.

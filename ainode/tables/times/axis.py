@@ -36,7 +36,11 @@ class Axis:
         if self.numeric:
             if self.scale == 1 and times.dtype == np.int64:
                 return times.to_numpy()
-            return np.asarray(np.round(times.to_numpy() * self.scale), dtype=np.int64)
+            numbers = times.to_numpy()
+            if (beyond := np.abs(numbers) >= (limit := 2**63 // self.scale)).any():
+                problem = f"The time {numbers[beyond][0]:g} is too large. Times like these must be below {limit:.1e}."
+                raise InvalidInput(problem, "time")
+            return np.asarray(np.round(numbers * self.scale), dtype=np.int64)
         stamps = pd.DatetimeIndex(times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times)
         if stamps.tz is None and self.zone is not None:
             # When the clocks go back an hour comes twice, and only the order of the rows tells which is which.
