@@ -8,6 +8,7 @@ from ainode.errors import InvalidInput
 from ainode.tables.layout import Layout
 from ainode.tables.panel import Panel
 from tests.support.table_fuzzing import FLAGS, check_table, damaged
+from tests.support.tables import reading
 from tests.tables.test_shapes import SHAPES
 
 FOUND = [
@@ -28,6 +29,13 @@ def test_what_the_fuzzer_found_is_read_or_refused(tmp_path, text, flags):
 def test_a_time_too_large_to_count_is_refused(times):
     with pytest.raises(InvalidInput, match="is too large"):
         Panel(pd.DataFrame({"time": times, "y": [1, 2, 3]}), Layout(time="time"))
+
+
+def test_times_of_day_across_the_header_without_a_date_are_steps(tmp_path):
+    (tmp_path / "table").write_text("shop,06:00,12:00,18:00\na,2,3,4\nb,6,7,8\n")
+    found = reading(tmp_path / "table", "--across")
+    assert list(found.values.values()) == [[2, 3, 4], [6, 7, 8]]
+    assert list(found.panel.times(np.arange(1), found.panel.line_lengths[:1], 2)) == [4, 5]
 
 
 def test_damaged_tables_are_read_or_refused(tmp_path):

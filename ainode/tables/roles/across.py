@@ -173,7 +173,8 @@ def _whole(
     """The header has the whole time, and each row is a series."""
     filled = ~np.isnan(values)
     if unit == "step":
-        times: pd.Index = pd.Index(int(header.labels[0]) + np.arange(len(header.labels)))
+        first = 1 if ":" in header.labels[0] else int(header.labels[0])  # Times of day without a date count from 1.
+        times: pd.Index = pd.Index(first + np.arange(len(header.labels)))
         # Series of different lengths are padded with empty cells.
         kept = np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1] | ~filled.any(axis=1, keepdims=True)
     else:
