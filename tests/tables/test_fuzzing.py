@@ -38,6 +38,12 @@ def test_times_of_day_across_the_header_without_a_date_are_steps(tmp_path):
     assert list(found.panel.times(np.arange(1), found.panel.line_lengths[:1], 2)) == [4, 5]
 
 
+@pytest.mark.parametrize("name", ["B 2024", "2024 n", "n 1 2", "1-b-24"])
+def test_a_column_named_by_a_letter_and_numbers_is_not_a_date(tmp_path, name):
+    (tmp_path / "table").write_text(f"date,{name}\n2024-01-01,5\n2024-01-02,6\n2024-01-03,8\n")
+    assert list(reading(tmp_path / "table", "").values.values()) == [[5, 6, 8]]
+
+
 def test_damaged_tables_are_read_or_refused(tmp_path):
     chance, outcomes = random.Random(0), set()
     for text, *_ in list(SHAPES.values())[::2]:

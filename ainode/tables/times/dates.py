@@ -150,12 +150,16 @@ def _days(dates: pd.Categorical, layout: Layout, refuse: Callable[[int, str, str
     return np.asarray(days.astype(np.int64)[dates.codes])
 
 
+def _shape_of(word: str) -> str:
+    """The word's letter in `FIELDS`. Only the marks of a quarter and a week stand for themselves."""
+    if word.isdecimal():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(word), "?")
+    return "b" if word in MONTH_NUMBERS else word if word in ("q", "w") else "?"
+
+
 def _date(text: str, order: str) -> dt.date | None:
     words = [word for word in re.findall(r"[0-9]+|[^\W\d_]+", text.lower()) if word not in FILLER]
-    shape = "".join(
-        "b" if word in MONTH_NUMBERS else {1: "n", 2: "n", 4: "Y"}.get(len(word), "?") if word.isdecimal() else word
-        for word in words
-    )
+    shape = "".join(map(_shape_of, words))
     fields = order if shape == "nnn" or (shape == "nnY" and order != "ymd") else FIELDS.get(shape, "")
     if len(fields) != len(words) or not fields or (shape == "bn" and not re.search("[-']", text)):
         return None
