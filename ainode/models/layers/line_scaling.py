@@ -28,8 +28,9 @@ def standardise(lines: Lines, ddof: int = 0, epsilon: float = 0.0) -> tuple[Floa
         _rescale(lines, np.flatnonzero(np.isnan(scale.spread)), scale, ddof, epsilon)
         centre, spread = (per_item(each, lines.lengths) for each in moments[:, :, 0])
         scaled = (lines.values - centre) / spread
-        # A value may lie further from its centre than float64 can count. Half of that distance always fits.
-        scaled = np.where(np.isinf(scaled), (lines.values / 2 - centre / 2) / (spread / 2), scaled)
+        if any_true(overflowed := np.isinf(scaled)):
+            # A value may lie further from its centre than float64 can count. Half of that distance always fits.
+            scaled = np.where(overflowed, (lines.values / 2 - centre / 2) / (spread / 2), scaled)
     return scaled, scale
 
 
