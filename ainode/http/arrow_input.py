@@ -29,7 +29,8 @@ def read_block(body: bytes | memoryview, settings: Settings, keep_going: bool = 
     table = read_table(body, settings).combine_chunks()
     columns = {name: table[name].chunk(0) for name in table.column_names}
     past_lists, future_lists = (_fields(columns.get(name)) for name in ("past_covariates", "future_covariates"))
-    past, future = _covariates(past_lists, future_lists), _covariates(future_lists, past_lists)
+    texts = _sorted_texts(past_lists, future_lists)
+    past, future = _covariates(past_lists, texts), _covariates(future_lists, texts)
     has_labels = any(is_labels(lists.type) for lists in (*past_lists.values(), *future_lists.values()))
     if has_labels and not keep_going and not all(each.lines.lengths.all() for each in future.values()):
         # Here an empty future is left for the route to judge, and only a `Series` can tell it from no future at all.
@@ -138,17 +139,17 @@ def _fields(column: pa.StructArray | None) -> dict[str, pa.Array]:
     return {field.name: lists for field, lists in zip(column.type, column.flatten(), strict=True)} if column else {}
 
 
-def _covariates(fields: dict[str, pa.Array], other_side: dict[str, pa.Array]) -> dict[str, Covariate]:
+def _covariates(fields: dict[str, pa.Array], texts: dict[str, pa.Array]) -> dict[str, Covariate]:
     """A null, of a row's whole struct or of one list, means that the series does not have the covariate.
 
-    `other_side` has the futures if these are the pasts, or the reverse. A text stands for the same number in both.
+    A text becomes its place in the covariate's `texts`, so it is the same number in the past and in the future.
     """
     found = {}
     for name, lists in fields.items():
         positions = np.flatnonzero(lists.is_valid().to_numpy(zero_copy_only=False))
         if len(positions):
-            values = _ranks(lists, other_side.get(name)) if _is_text(lists) else _floats(lists.values)
-            found[name] = Covariate(positions, Lines(values, *_spans(lists)).take(positions))
+            values = pc.index_in(lists.values.cast(pa.large_string()), texts[name]) if _is_text(lists) else lists.values
+            found[name] = Covariate(positions, Lines(_floats(values), *_spans(lists)).take(positions))
     return found
 
 
@@ -156,11 +157,13 @@ def _is_text(lists: pa.Array) -> bool:
     return is_labels(lists.type) and lists.type.value_type != pa.bool_()
 
 
-def _ranks(lists: pa.Array, other: pa.Array | None) -> Floats:
-    """Each text's place in sorted order among the texts of both columns, or NaN for a null."""
-    both = [each.values.cast(pa.large_string()) for each in (lists, other) if each is not None and _is_text(each)]
-    distinct = pc.unique(pa.chunked_array(both)).drop_null().sort()
-    return _floats(pc.index_in(both[0], distinct))
+def _sorted_texts(past: dict[str, pa.Array], future: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """For each covariate that has text, the distinct texts of its past and its future together, in sorted order."""
+    columns: dict[str, list[pa.Array]] = {}
+    for name, lists in (*past.items(), *future.items()):
+        if _is_text(lists):
+            columns.setdefault(name, []).append(lists.values.cast(pa.large_string()))
+    return {name: pc.unique(pa.chunked_array(each)).drop_null().sort() for name, each in columns.items()}
 
 
 def _lines(lists: pa.Array) -> Lines:
