@@ -13,6 +13,7 @@ turns, every input is fresh, and caches are off unless a row says otherwise. Run
 
 import argparse
 import ctypes
+import logging
 import shutil
 import socket
 import sys
@@ -195,6 +196,7 @@ def nixtla_us(node, frame):
 def measure_nixtla(trees, models_dir, arguments):
     import pandas as pd
 
+    logging.getLogger("nixtla").setLevel(logging.WARNING)  # Its lines for each request would bury the tables.
     shutil.copytree(TIMER_TINY, models_dir / "user_defined/timer_tiny")
     ids, times = np.indices((arguments.processor_series, ONE_CALL.context)).reshape(2, -1)
     send = partial(nixtla_us, frame=pd.DataFrame({"unique_id": ids, "ds": times}))
