@@ -24,6 +24,7 @@ AUTHORS_PACKAGES = ["sktime==1.3.0", "transformers==4.40.1", f"torch=={torch.__v
 """Sundial's and Timer-XL's own code, as sktime ships it. It fails on current transformers."""
 PEER_PACKAGES = ["onnx==1.24.0", "onnxruntime==1.32.0", "openvino==2026.5.1", "ml-dtypes==0.7.0", "protobuf==7.37.1"]
 """They are installed without their dependencies, which leaves out openvino-telemetry."""
+PEER_PRECISIONS = {"onnx": "float32", "onnx_int8": "int8", "openvino": "float32", "openvino_bfloat16": "bfloat16"}
 PEER_BATCH = 16
 
 
@@ -85,7 +86,7 @@ def peer(name, folder):
     exports, environment = _prepare_peers(folder)
     command = [sys.executable, "-m", "benchmarks.peers", name, exports, str(torch.get_num_threads())]
     with _started(command, environment) as (process, log):
-        yield InProcess(process, log, LOADS["chronos2"], "int8" if name == "onnx_int8" else "float32", [PEER_BATCH])
+        yield InProcess(process, log, LOADS["chronos2"], PEER_PRECISIONS[name], [PEER_BATCH])
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Chronos-2's network on ONNX Runtime or OpenVINO, in process. `speed.py` runs it with those packages on the path.
 
 python -m benchmarks.peers export FOLDER EXPORTS
-python -m benchmarks.peers onnx|onnx_int8|openvino EXPORTS THREADS
+python -m benchmarks.peers onnx|onnx_int8|openvino|openvino_bfloat16 EXPORTS THREADS
 
 Only the network is timed, and it is compiled for the very shape that it is given.
 """
@@ -22,7 +22,7 @@ sys.modules["openvino_telemetry"] = None
 
 PATCH, TIME_SCALE = 16, 8192
 NUM_FUTURE = ONE_CALL.horizon // PATCH
-MAX_MEAN_ERROR = {"onnx": 1e-3, "openvino": 1e-3, "onnx_int8": 0.5}
+MAX_MEAN_ERROR = {"onnx": 1e-3, "openvino": 1e-3, "onnx_int8": 0.5, "openvino_bfloat16": 0.5}
 """From the authors' forecast, in standard deviations. It only shows that the peer runs the right network."""
 
 
@@ -68,13 +68,17 @@ def export(folder, exports):
 @cache
 def compile_network(peer, exports, threads, batch):
     file = exports / ("int8.onnx" if peer == "onnx_int8" else "float32.onnx")
-    if peer == "openvino":
+    if peer.startswith("openvino"):
         import openvino
 
         core = openvino.Core()
         model = core.read_model(file)
         model.reshape([batch, ONE_CALL.context // PATCH + NUM_FUTURE, 3 * PATCH])
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32" if peer == "openvino" else "bf16",
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_HYPER_THREADING": True,
+        }
         request = core.compile_model(model, "CPU", settings).create_infer_request()
         return lambda tokens: request.infer([tokens])[0]
     import onnxruntime

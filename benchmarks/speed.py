@@ -24,7 +24,7 @@ from ainode.node.catalogue.catalogue import Catalogue
 from benchmarks import baseline, ceilings, contestants, serving, speed_report, sql
 from benchmarks.workloads import LOADS, ONE_CALL, processor, real_source, summary
 
-PEERS = ("onnx", "onnx_int8", "openvino")
+PEERS = tuple(contestants.PEER_PRECISIONS)
 CONTESTANTS = ("authors", "bfloat16", *PEERS, "baseline", "int8", "basic")
 PARTS = ("mixed", "start", "serving", "sql")
 
@@ -77,8 +77,8 @@ def measure_model(home, model, folder, rounds, seconds, parts, commit):
 
 
 def usual_contestants():
-    """Emulated bfloat16 is slow, and says nothing about the authors' code."""
-    return [each for each in CONTESTANTS if each != "bfloat16" or "bf16" in processor()]
+    """Emulated bfloat16 is slow, and says nothing about a contestant."""
+    return [each for each in CONTESTANTS if "bfloat16" not in each or "bf16" in processor()]
 
 
 def main():

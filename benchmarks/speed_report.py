@@ -9,6 +9,7 @@ WAYS = {
     "bfloat16": "Authors' code, bfloat16",
     "onnx": "ONNX Runtime, float32",
     "openvino": "OpenVINO, float32",
+    "openvino_bfloat16": "OpenVINO, bfloat16",
     "onnx_int8": "ONNX Runtime, dynamic int8",
     "baseline": "ainode at {baseline}",
     "node": "ainode",
@@ -67,6 +68,7 @@ def _gains(run):
     """ainode at its default precision, against each rival. Of several, the fastest in that column counts."""
     rivals = {
         "The faster float32 peer": ("onnx", "openvino"),
+        "OpenVINO's bfloat16": ("openvino_bfloat16",),
         "ONNX Runtime's int8": ("onnx_int8",),
         f"ainode at {run['baseline']}": ("baseline",),
     }
